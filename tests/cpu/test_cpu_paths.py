@@ -94,3 +94,19 @@ def test_tiles_change_the_order_of_sums(arch):
         for kernel in kernels
     }
     assert len(set(by_blocking.values())) == len(by_blocking) >= 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"causal": True}, {"q_eff_lens": [330, 150, 200, 100]}, {"q_eff_lens": [330, 2, 0, 200]}],
+    ids=["dense", "causal", "rows and padding", "padding alone"],
+)
+def test_the_last_of_some_long_tasks_are_cut_into_parts(options):
+    q, k, v = normal(np.float32, (4, 8, 330, 64), *[(4, 4, 2400, 64)] * 2)
+    check(fm.explain(q, k, v, device="cpu").kernel, q, k, v, **options)
+
+
+def test_a_task_with_split_keys_is_cut_into_parts():
+    q, k, v = normal(np.float32, (1, 1, 3900, 64), *[(1, 1, 16000, 64)] * 2)
+    starts = {"seqstart_q": [0, 3880, 3900], "seqstart_k": [0, 4000, 16000]}
+    check(fm.explain(q, k, v, device="cpu").kernel, q, k, v, **starts)

@@ -10,6 +10,8 @@ constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 512;
 constexpr int64_t kTasksPerWorker = 4;
 // Claiming a task moves a cache line between cores, so tiny ones are claimed several at a time.
 constexpr double kMultiplyAddsPerClaim = 1e6;
+// Tasks this long end far apart when cores differ in speed, as those that share hardware do.
+constexpr double kMultiplyAddsPerLongTask = 32e6;
 // A task's queries and accumulators should stay in the second-level cache.
 constexpr int64_t kMaxTaskElements = 128 * 1024;
 // Reading a key takes about as long as this many rows' arithmetic on it.
@@ -129,6 +131,20 @@ void Schedule::cut(AttentionJob& job, int32_t workers) {
   if (cost < kMultiplyAddsPerClaim && tasks_ > 16 * workers) {
     tasks_per_claim_ = std::min(int64_t(kMultiplyAddsPerClaim / cost), tasks_ / (16 * workers));
   }
+  if (workers > 1 && rows > kRowQuantum && multiply_adds_ >= kMultiplyAddsPerLongTask * tasks_) {
+    halved_ = std::min<int64_t>(workers, tasks_);
+    quartered_ = rows > 2 * kRowQuantum ? halved_ / 2 : 0;
+  }
+}
+
+// Turns an index that counts parts into one that counts whole tasks.
+Schedule::Part Schedule::take_part(int64_t& index) const {
+  const int64_t first_half = tasks_ - halved_, first_quarter = tasks() - 4 * quartered_;
+  if (index < first_half) return {};
+  const bool is_half = index < first_quarter;
+  const int64_t count = is_half ? 2 : 4, offset = index - (is_half ? first_half : first_quarter);
+  index = (is_half ? first_half : tasks_ - quartered_) + offset / count;
+  return {offset % count, count};
 }
 
 const Schedule::Entry& Schedule::find(int64_t Entry::* first, int64_t index) const {
@@ -137,10 +153,15 @@ const Schedule::Entry& Schedule::find(int64_t Entry::* first, int64_t index) con
 
 // `head` counts KV heads through all of the entry's repeats.
 Schedule::Step Schedule::step_of(const AttentionJob& job, const Entry& entry, int64_t head,
-                                 int64_t block, int64_t split, char* partials) const {
+                                 int64_t block, Part part, int64_t split, char* partials) const {
   const fmha_attention& a = job.a;
-  const int64_t repeat = head / a.k.shape[1], begin = block * job.tile.rows;
-  const int64_t end = std::min(begin + job.tile.rows, entry.slot_rows);
+  const int64_t repeat = head / a.k.shape[1];
+  const auto boundary = [&](int64_t index) {
+    const int64_t within = index * job.tile.rows / part.count;
+    const int64_t row = std::min<int64_t>(round_up(within, kRowQuantum), job.tile.rows);
+    return std::min(block * job.tile.rows + row, entry.slot_rows);
+  };
+  const int64_t begin = boundary(part.index), end = boundary(part.index + 1);
   const int64_t live_end = clamp_to(entry.rows, begin, end);
   Step step{
       {entry.sequence, head % a.k.shape[1], begin, int(live_end - begin), entry.keys, nullptr},
@@ -159,7 +180,7 @@ Schedule::Step Schedule::step_of(const AttentionJob& job, const Entry& entry, in
     const int64_t split_bytes = entry.rows * partial_row_bytes(a);
     task.partial_pitch = entry.splits * split_bytes;
     task.partial = partials + entry.first_partial + head * task.partial_pitch + split * split_bytes;
-  } else if (entry.blocks > 1) {
+  } else if (entry.blocks > 1 || part.count > 1) {
     const int64_t diagonal = task.sequence.diagonal;
     task.keys = keys_in_window(a, diagonal + begin / job.group,
                                diagonal + (live_end - 1) / job.group, task.sequence.k.length);
@@ -168,6 +189,7 @@ Schedule::Step Schedule::step_of(const AttentionJob& job, const Entry& entry, in
 }
 
 Schedule::Step Schedule::step(const AttentionJob& job, int64_t index, char* partials) const {
+  const Part part = take_part(index);
   const Entry& entry = find(&Entry::first_task, index);
   index -= entry.first_task;
   // Only the first block can be split: the others of such a sequence are padding.
@@ -180,12 +202,12 @@ Schedule::Step Schedule::step(const AttentionJob& job, int64_t index, char* part
   const int64_t piece = causal ? pieces - 1 - index / bundles : index % pieces;
   const bool first_block = piece < entry.splits;
   return step_of(job, entry, bundle * entry.bundle, first_block ? 0 : piece - entry.splits + 1,
-                 first_block ? piece : 0, partials);
+                 part, first_block ? piece : 0, partials);
 }
 
 Schedule::Step Schedule::merge(const AttentionJob& job, int64_t index, char* partials) const {
   const Entry& entry = find(&Entry::first_merge, index);
-  return step_of(job, entry, index - entry.first_merge, 0, 0, partials);
+  return step_of(job, entry, index - entry.first_merge, 0, {}, 0, partials);
 }
 
 }  // namespace fmha::cpu

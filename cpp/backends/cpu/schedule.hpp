@@ -15,7 +15,7 @@ class Schedule {
   void cut(AttentionJob& job, int32_t workers);
 
   double multiply_adds() const { return multiply_adds_; }
-  int64_t tasks() const { return tasks_; }
+  int64_t tasks() const { return tasks_ + halved_ + 2 * quartered_; }
   int64_t tasks_per_claim() const { return tasks_per_claim_; }
   int64_t merges() const { return merges_; }
   size_t partial_bytes() const { return partial_bytes_; }
@@ -24,6 +24,7 @@ class Schedule {
 
   // Whether a worker at task `index` may reserve another without leaving others short of work.
   bool can_claim_early(int64_t index, int32_t workers) const {
+    if (halved_ > 0) return false;  // a long task gains nothing by it
     return (index >= workers || tasks_ >= 4 * workers) && index + 3 * (workers - 1) < tasks_ - 1;
   }
 
@@ -47,17 +48,24 @@ class Schedule {
     size_t first_partial;
   };
 
+  // One of `count` runs of a whole block's rows, cut at row quanta. It may be empty.
+  struct Part {
+    int64_t index = 0, count = 1;
+  };
+
   void add(const AttentionJob& job, const Sequence& sequence, int64_t repeats);
   void split_keys(const AttentionJob& job);
   void number_tasks(const AttentionJob& job);
+  Part take_part(int64_t& index) const;
   const Entry& find(int64_t Entry::* first, int64_t index) const;
-  Step step_of(const AttentionJob& job, const Entry& entry, int64_t head, int64_t block,
+  Step step_of(const AttentionJob& job, const Entry& entry, int64_t head, int64_t block, Part part,
                int64_t split, char* partials) const;
 
   Entry only_entry_;
   std::span<Entry> entries_;
   double multiply_adds_ = 0;
   int64_t keys_per_split_ = 0, tasks_ = 0, tasks_per_claim_ = 1, merges_ = 0;
+  int64_t halved_ = 0, quartered_ = 0;  // the last tasks, and the last of those
   size_t partial_bytes_ = 0;
   bool has_decode_tasks_ = false, has_tiled_tasks_ = false;
 };
