@@ -19,6 +19,8 @@ using namespace std::chrono_literals;
 
 // Long enough to catch the next call of a loop, since waking a sleeper costs tens of microseconds.
 constexpr auto spin_time = 200us;
+// System calls slow a thread that shares the core, and may be ending its part of the same job.
+constexpr auto quiet_time = 50us;
 // Polling takes the interpreter's lock, for which a call may have to wait.
 constexpr auto poll_interval = 40ms;
 
@@ -26,7 +28,7 @@ std::chrono::nanoseconds now() { return std::chrono::steady_clock::now().time_si
 
 template <class Condition>
 bool spin_until(Condition condition, bool give_way) {
-  for (const auto deadline = now() + spin_time; now() < deadline;) {
+  for (auto start = now(), waited = 0ns; waited < spin_time; waited = now() - start) {
     for (int turn = 0; turn < 64; ++turn) {
       if (condition()) return true;
 #if defined(__x86_64__)
@@ -36,7 +38,7 @@ bool spin_until(Condition condition, bool give_way) {
 #endif
     }
     // On a busy machine this costs a whole time slice, which only an idle worker can afford.
-    if (give_way) std::this_thread::yield();
+    if (give_way && waited >= quiet_time) std::this_thread::yield();
   }
   return false;
 }
