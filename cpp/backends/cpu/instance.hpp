@@ -23,11 +23,12 @@ inline Tile tile_of(const fmha_kernel* kernel) {
   return {kernel->tile[0], kernel->tile[1], kernel->tile[2]};
 }
 
-// One thread for each share of work that outlasts waking it.
+// Starting a team costs more than adding a thread to one.
 inline int32_t workers_for(const fmha_call* call, double multiply_adds) {
-  constexpr double kShare = 1e6;
+  constexpr double kLeastForATeam = 2e6, kShare = 5e5;
+  if (multiply_adds < kLeastForATeam) return 1;
   if (multiply_adds >= kShare * call->threads) return call->threads;
-  return multiply_adds < 2 * kShare ? 1 : static_cast<int32_t>(multiply_adds / kShare);
+  return static_cast<int32_t>(multiply_adds / kShare);
 }
 
 std::span<const fmha_kernel> generated_kernels();
