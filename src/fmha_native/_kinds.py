@@ -72,11 +72,11 @@ class _Torch(Kind):
         return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
 
     def empty(self, like: Any, shape: _Shape, dtype: np.dtype[Any], on_gpu: bool) -> Any:
+        plain_type, allocate, current_device, is_tracing = _torch_shortcuts()
+        is_plain = on_gpu and type(like) is plain_type
+        if is_plain and like.get_device() == current_device() and not is_tracing():
+            return allocate(*_torch_layout(shape, dtype))
         _refuse_tracing()
-        if on_gpu and type(like) is sys.modules["torch"].Tensor:
-            allocate, current_device = _torch_shortcuts()
-            if allocate and like.get_device() == current_device():
-                return allocate(shape, _c_strides(shape), _torch_dtype(dtype))
         return like.new_empty(*shape, dtype=_torch_dtype(dtype))
 
 
@@ -94,18 +94,20 @@ def _torch_dtype(dtype: np.dtype[Any]) -> Any:
 
 
 @cache
-def _torch_shortcuts() -> tuple[Any, Any]:
+def _torch_shortcuts() -> tuple[Any, Any, Any, Any]:
     """What torch's compiled code allocates with, in about half the time of `new_empty`."""
+    torch = sys.modules["torch"]
     try:
-        private = sys.modules["torch"]._C
-        return private._dynamo.guards._empty_strided_cuda, private._cuda_getDevice
+        allocate = torch._C._dynamo.guards._empty_strided_cuda
+        return torch.Tensor, allocate, torch._C._cuda_getDevice, torch._C._is_tracing
     except AttributeError:
-        return None, None
+        return None, None, None, None
 
 
 @lru_cache(maxsize=64)
-def _c_strides(shape: _Shape) -> _Shape:
-    return tuple(prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+def _torch_layout(shape: _Shape, dtype: np.dtype[Any]) -> tuple[_Shape, _Shape, Any]:
+    strides = tuple(prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+    return shape, strides, _torch_dtype(dtype)
 
 
 class _CuPy(Kind):

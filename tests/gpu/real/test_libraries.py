@@ -26,6 +26,12 @@ def test_torch_results(torch):
     check(out.cpu(), *qkv(), kv_eff_lens=[24, 5])
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_trace_is_refused(torch):
+    with pytest.raises(TypeError, match="trace cannot record"):
+        torch.jit.trace(lambda x: fm.attention(x, x, x), on_torch(torch, qkv())[0])
+
+
 def test_host_queries_with_a_torch_cache(torch):
     q, k, v = qkv()
     out = fm.attention(q, *on_torch(torch, (k, v)))

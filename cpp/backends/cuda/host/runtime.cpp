@@ -72,16 +72,21 @@ fmha_status start(int32_t index, fmha_message* error) {
   return FMHA_OK;
 }
 
+constexpr intptr_t kAlreadyEntered = -1;
+
 fmha_status enter(int32_t index, intptr_t* previous, fmha_message* error) {
   if (!devices[index].context) FMHA_TRY(start(index, error));
   CUcontext current;
   FMHA_TRY(check(driver.cuCtxGetCurrent(&current), "reading the current GPU", error));
-  *previous = reinterpret_cast<intptr_t>(current);
+  *previous = kAlreadyEntered;
   if (current == devices[index].context) return FMHA_OK;
+  *previous = reinterpret_cast<intptr_t>(current);
   return check(driver.cuCtxSetCurrent(devices[index].context), "selecting the GPU", error);
 }
 
-void leave(intptr_t previous) { driver.cuCtxSetCurrent(reinterpret_cast<CUcontext>(previous)); }
+void leave(intptr_t previous) {
+  if (previous != kAlreadyEntered) driver.cuCtxSetCurrent(reinterpret_cast<CUcontext>(previous));
+}
 
 CUmemoryPool entered_pool() {
   CUcontext current = nullptr;
