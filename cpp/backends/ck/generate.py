@@ -131,7 +131,7 @@ def kernel_record(k: Kernel, arch: str) -> str:
     dtype, head_dim = DTYPES[k.source["dtype"]], k.source["head_dim"] or 0
     identity = cpp(f'"{k.name}"', f'"{arch}"', f"FMHA_OP_{k.op.upper()}", dtype)
     shape = cpp(head_dim, head_dim, mask, f"{{{cpp(*k.source['tile'])}}}", f'"{k.pipeline}"')
-    return f"  {{{identity}, {shape}, rate_{k.op}, run_{k.op}, &{k.name}}},"
+    return f"  {{{identity}, {shape}, rate_{k.op}, run_{k.op}, &{k.name}, 0}},"
 
 
 def table_source(kernels: Sequence[Kernel], units: Sequence[str], arch: str) -> str:

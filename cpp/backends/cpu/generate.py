@@ -54,7 +54,7 @@ class Kernel:
             "FMHA_MAX_HEAD_DIM, FMHA_MAX_HEAD_DIM, FMHA_ALL_FEATURES" if attention else "0, 0, 0",
             f"{{{tile.replace('x', ', ')}}}",
             f'"{self.pipeline}"',
-            f"rate, launch_{self.op}, &kInstances[{index}]",
+            f"rate, launch_{self.op}, &kInstances[{index}], 0",
         ]
         return f"{{{', '.join(fields)}}}"
 

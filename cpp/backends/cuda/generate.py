@@ -55,7 +55,7 @@ def table(kernels: Sequence[Kernel], functions: Iterable[str], arch: str) -> str
         identity = [f'"{k.name}"', f'"{arch}"', k.op, DTYPES[k.dtype], k.head_dim, k.head_dim_v]
         shape = [k.features, braces(k.tile), f'"{k.pipeline}"']
         code = [f"{k.host}::rate", f"{k.host}::launch", f"&instance_{k.name}"]
-        records.append(braces([*identity, *shape, *code]) + ",")
+        records.append(braces([*identity, *shape, *code, int(k.writes_to_host)]) + ",")
     lines += ["static const fmha_kernel table[] = {", *records, "{}};"]
     lines.append(f"std::span<const fmha_kernel> kernels() {{ return {{table, {len(kernels)}}}; }}")
     return "\n".join([*lines, "}", ""])

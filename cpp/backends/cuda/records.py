@@ -37,3 +37,4 @@ class Kernel:
     config: Sequence[int] = ()
     features: str = "FMHA_ALL_FEATURES"
     op: str = "FMHA_OP_ATTENTION"
+    writes_to_host: bool = False

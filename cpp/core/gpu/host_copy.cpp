@@ -5,6 +5,10 @@
 
 #include <cstring>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "../thread_count.hpp"
 #include "../thread_pool.hpp"
 #include "layout.hpp"
@@ -12,9 +16,10 @@
 namespace fmha::gpu {
 namespace {
 
-constexpr int64_t min_task_bytes = 16 << 10, max_task_bytes = 128 << 10;
-// Below this, other threads cost more than they save.
-constexpr int64_t parallel_bytes = 96 << 10;
+// On a smaller task, another thread costs more than it saves.
+constexpr int64_t min_task_bytes = 64 << 10, max_task_bytes = 128 << 10;
+// Below these, stores that bypass the caches cost more than they save.
+constexpr int64_t min_bypass_bytes = 32 << 10, min_bypass_item = 64;
 
 // More threads than this add no memory bandwidth that a bus could use.
 int copy_threads() { return std::min(thread_count(), 16); }
@@ -29,10 +34,7 @@ void copy_items(const Box& box) {
   });
 }
 
-void copy_serially(const Box& whole) {
-  if (whole.bytes() == 0) return;
-  Box box = whole.collapsed();
-  if (box.rank == 0) box.add_axis(1, 0, 0);
+void copy_box(const Box& box) {
   switch (box.item) {
     case 1: return copy_items<1>(box);
     case 2: return copy_items<2>(box);
@@ -42,22 +44,50 @@ void copy_serially(const Box& whole) {
   }
 }
 
-}  // namespace
+// A GPU is slow to fetch lines that a core holds changed in its own cache.
+#ifdef __SSE2__
+void copy_past_caches(const Box& box) {
+  const size_t item = box.item;
+  walk(box.axes, box.rank, box.to, box.from, [item](char* to, const char* from) {
+    const size_t bypassed = reinterpret_cast<uintptr_t>(to) % 16 ? 0 : item / 16 * 16;
+    for (size_t i = 0; i < bypassed; i += 16) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(to + i),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i)));
+    }
+    if (bypassed < item) memcpy(to + bypassed, from + bypassed, item - bypassed);
+  });
+}
 
-void copy_on_host(std::span<const Box> boxes) {
+void finish_stores() { _mm_sfence(); }
+#else
+void copy_past_caches(const Box& box) { copy_box(box); }
+void finish_stores() {}
+#endif
+
+void copy_serially(std::span<const Box> boxes, bool bypass) {
+  for (const Box& whole : boxes) {
+    if (whole.bytes() == 0) continue;
+    Box box = whole.collapsed();
+    if (box.rank == 0) box.add_axis(1, 0, 0);
+    (bypass && box.item >= min_bypass_item ? copy_past_caches : copy_box)(box);
+  }
+  if (bypass) finish_stores();
+}
+
+void copy_on_threads(std::span<const Box> boxes, bool for_gpu) {
   int64_t total = 0;
   for (const Box& box : boxes) total += box.bytes();
-  const int threads = total < parallel_bytes ? 1 : copy_threads();
-  if (threads == 1) {
-    for (const Box& box : boxes) copy_serially(box);
-    return;
-  }
+  const bool bypass = for_gpu && total >= min_bypass_bytes;
+  const int threads = total < 2 * min_task_bytes ? 1 : copy_threads();
+  if (threads == 1) return copy_serially(boxes, bypass);
 
   struct Work {
     std::vector<Box> parts;
     std::vector<size_t> task_starts;
-  } work;
-  const int64_t task_bytes = std::clamp(total / threads, min_task_bytes, max_task_bytes);
+    bool bypass;
+  } work{{}, {}, bypass};
+  const int64_t task_bytes =
+      std::clamp(round_up(total / threads, 64), min_task_bytes, max_task_bytes);
   int64_t in_task = task_bytes;
   for (const Box& box : boxes) {
     cut(box, task_bytes, [&](const Box& part) {
@@ -72,11 +102,17 @@ void copy_on_host(std::span<const Box> boxes) {
   const auto tasks = static_cast<int64_t>(work.task_starts.size());
   work.task_starts.push_back(work.parts.size());
   const fmha_task copy_task = [](void* context, int64_t task, int32_t) {
-    const auto& [parts, starts] = *static_cast<Work*>(context);
-    for (size_t i = starts[task]; i < starts[task + 1]; ++i) copy_serially(parts[i]);
+    const auto& [parts, starts, bypass] = *static_cast<Work*>(context);
+    copy_serially({parts.data() + starts[task], parts.data() + starts[task + 1]}, bypass);
   };
   parallel_for(tasks, static_cast<int>(std::min<int64_t>(threads, tasks)), copy_task, &work);
 }
+
+}  // namespace
+
+void copy_on_host(std::span<const Box> boxes) { copy_on_threads(boxes, false); }
+
+void copy_for_gpu(std::span<const Box> boxes) { copy_on_threads(boxes, true); }
 
 void prefault([[maybe_unused]] const fmha_tensor& output) {
 #ifdef MADV_POPULATE_WRITE

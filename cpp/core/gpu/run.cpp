@@ -37,6 +37,17 @@ std::vector<Chunk> chunks_for(const fmha_kernel& kernel, const fmha_problem& pro
   return chunks;
 }
 
+// A lone chunk has nothing to overlap its download with, unless the kernel writes across the bus.
+bool writes_to_host(const Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem,
+                    int64_t output_bytes) {
+  constexpr int64_t most_bytes = 8 << 20;
+  if (!kernel.writes_to_host || output_bytes == 0 || output_bytes > most_bytes) return false;
+  const fmha_tensor& out =
+      problem.op == FMHA_OP_MATMUL ? problem.matmul.out : problem.attention.out;
+  const bool needs_no_buffer = output_bytes >= min_direct_copy && is_pinned(gpu, out.data);
+  return !needs_no_buffer && !skips_output_padding(problem);
+}
+
 // Chunks take turns on a few lanes, so that one uploads while another computes and a third
 // downloads. Within a lane the stream keeps those three in order.
 class Lanes {
@@ -109,6 +120,11 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem
     });
   }
 
+  Block pinned_outputs;  // outlives the lanes, which wait for the kernel
+  // A kernel's time is reported without transfers.
+  if (chunks.size() == 1 && !timer && writes_to_host(gpu, kernel, problem, total.outputs)) {
+    pinned_outputs = gpu.pinned.take(total.outputs);
+  }
   Lanes lanes(gpu);
   lanes.open(chunks.size(), largest, callers);
   Transfer up(gpu, FMHA_TO_GPU, total.inputs), down(gpu, FMHA_TO_HOST, total.outputs);
@@ -123,16 +139,17 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem
       gpu.call(&fmha_runtime::finish_stream, lane.stream);
       if (interruption.check()) fail(ErrorKind::interrupted, "interrupted");
     }
-    Staging staging(chunks[i], lane.memory.get());
+    Staging staging(chunks[i], lane.memory.get(), pinned_outputs.get());
     up.queue(lane.stream, staging.uploads);
     launch(gpu, kernel, staging.problem, lane.stream, timer, staging.index_arrays);
     down.queue(download_stream, std::exchange(downloads, std::move(staging.downloads)));
     download_stream = lane.stream;
     copy_on_host(staging.zeros);
   }
-  down.queue(download_stream, downloads);
+  if (!pinned_outputs) down.queue(download_stream, downloads);
   if (chunks.size() > 1) down.finish();
   lanes.finish();
+  if (pinned_outputs) copy_on_host(downloads);
   down.collect();
   up.collect();
 }

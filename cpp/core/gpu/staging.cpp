@@ -85,7 +85,12 @@ Footprint footprint_of(const fmha_problem& problem) {
   return footprint;
 }
 
-Staging::Staging(const Chunk& chunk, char* memory) : problem(chunk.problem) {
+bool skips_output_padding(const fmha_problem& problem) {
+  const fmha_attention& a = problem.attention;
+  return problem.op == FMHA_OP_ATTENTION && !spans_worth_copying(a, a.out, false).empty();
+}
+
+Staging::Staging(const Chunk& chunk, char* memory, char* pinned_outputs) : problem(chunk.problem) {
   for_each_host_index_array(problem, [&](const fmha_tensor& array) {
     const Placed placed = place_compactly(array, memory);
     memory += placed.bytes;
@@ -95,8 +100,9 @@ Staging::Staging(const Chunk& chunk, char* memory) : problem(chunk.problem) {
 
   for_each_host_operand(problem, [&](fmha_tensor& tensor, Operand operand) {
     const fmha_tensor host = tensor;
-    const Placed placed = place_operand(host, operand.rank, memory);
-    memory += placed.bytes;
+    char*& room = operand.is_output() && pinned_outputs ? pinned_outputs : memory;
+    const Placed placed = place_operand(host, operand.rank, room);
+    room += placed.bytes;
     tensor = placed.tensor;
     const bool keys = operand.role == Operand::keys;
     if (keys && !chunk.pages.empty()) return add_pages(chunk.pages, tensor, host, uploads);

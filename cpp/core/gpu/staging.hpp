@@ -12,9 +12,13 @@ struct Footprint {
 };
 Footprint footprint_of(const fmha_problem& problem);
 
+// Whether the output has so much padding that its rows are downloaded sequence by sequence.
+bool skips_output_padding(const fmha_problem& problem);
+
 struct Staging {
-  // `memory` has room for the chunk's footprint.
-  Staging(const Chunk& chunk, char* memory);
+  // `memory` has room for the chunk's footprint. With `pinned_outputs`, the outputs lie there
+  // instead, and the downloads are copies on the host.
+  Staging(const Chunk& chunk, char* memory, char* pinned_outputs);
 
   fmha_problem problem;  // for the kernel
   std::vector<Uploaded> index_arrays;

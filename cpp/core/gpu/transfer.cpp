@@ -19,11 +19,10 @@ int64_t window_for(int64_t bytes) {
   return std::bit_ceil(static_cast<uint64_t>(std::min(wanted, large_window)));
 }
 
-// Each copy costs a few microseconds, and the GPU is slow at short rows.
 bool suits_direct_copy(const Box& box) {
-  constexpr int64_t min_copy = 64 << 10, min_row = 256;
-  return box.slack == 0 && box.bytes() >= min_copy && box.collapsed().item >= min_row &&
-         box.bytes() / count_copies(box) >= min_copy;
+  constexpr int64_t min_row = 256;  // the GPU is slow at shorter ones
+  return box.slack == 0 && box.bytes() >= min_direct_copy && box.collapsed().item >= min_row &&
+         box.bytes() / count_copies(box) >= min_direct_copy;
 }
 
 // Joins two runs that only the same alignment gap separates on both sides.
@@ -55,7 +54,7 @@ void send_through_slab(Gpu& gpu, const Box& box) {
   }
   const Relay relay = relay_through(block.get() + used, box, FMHA_TO_GPU);
   used += round_up(box.bytes(), alignment);
-  copy_on_host({&relay.in, 1});
+  copy_for_gpu({&relay.in, 1});
   gpu.copy(nullptr, relay.out, FMHA_TO_GPU);
 }
 
@@ -141,7 +140,7 @@ void Transfer::stage(fmha_stream stream, const Box& box) {
 void Transfer::flush() {
   if (!filled_) return;
   Window& window = windows_.back();
-  if (direction_ == FMHA_TO_GPU) copy_on_host(window.host_copies);
+  if (direction_ == FMHA_TO_GPU) copy_for_gpu(window.host_copies);
   for (const fmha_copy& copy : copies_) gpu_.call(&fmha_runtime::copy, window.stream, &copy);
   if (marks_windows_) window.done = gpu_.mark(window.stream);
   copies_.clear();

@@ -7,6 +7,9 @@
 
 namespace fmha::gpu {
 
+// A pinned array is copied where it lies from this size on, since each copy costs microseconds.
+inline constexpr int64_t min_direct_copy = 64 << 10;
+
 class Transfer {
  public:
   // `expected_bytes`, over all calls of `queue`, sizes the windows.

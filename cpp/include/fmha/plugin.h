@@ -5,7 +5,7 @@
 #include "fmha/problem.h"
 #include "fmha/runtime.h"
 
-#define FMHA_ABI_VERSION 1
+#define FMHA_ABI_VERSION 2
 
 typedef struct fmha_call fmha_call;
 typedef void (*fmha_task)(void* context, int64_t task, int32_t worker);
@@ -64,6 +64,9 @@ struct fmha_kernel {
   /* Writes every element of out and lse, padding included. */
   fmha_status (*launch)(const fmha_kernel*, const fmha_problem*, fmha_call*, fmha_message* error);
   const void* instance; /* the back end's own */
+  /* Not 0 if out and lse may lie in pinned host memory, at the host's own address, and are written
+   * there faster than a copy would bring them. */
+  int32_t writes_to_host;
 };
 
 typedef struct fmha_plugin {

@@ -23,15 +23,20 @@ std::vector<fmha_tensor*> tensors_of(Problem& p) {
 }
 
 // Points a tensor at the memory behind its GPU address.
-bool resolve(fmha_tensor& t) {
+bool resolve(fmha_tensor& t, bool may_be_pinned) {
   int64_t lowest = 0, highest = 0;
   for (int axis = 0; axis < 4; ++axis) {
     if (!present(t) || t.shape[axis] == 0) return true;
     (t.stride[axis] < 0 ? lowest : highest) += (t.shape[axis] - 1) * t.stride[axis];
   }
   const int64_t item = element_size(t.dtype);
-  char* first =
-      machine().resolve(static_cast<char*>(t.data) + lowest * item, (highest - lowest + 1) * item);
+  const size_t bytes = (highest - lowest + 1) * item;
+  char* first = static_cast<char*>(t.data) + lowest * item;
+  if (may_be_pinned && machine().is_pinned(first, bytes)) {
+    machine().values["bytes_written_down"] += bytes;
+    return true;
+  }
+  first = machine().resolve(first, bytes);
   t.data = first - lowest * item;
   return first;
 }
@@ -122,7 +127,7 @@ int32_t rate(const fmha_kernel*, const fmha_problem* problem, const fmha_device_
   return 1;
 }
 
-fmha_status launch(const fmha_kernel*, const fmha_problem* given, fmha_call* call,
+fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_call* call,
                    fmha_message* error) {
   fmha_problem problem = *given;
   for (const fmha_tensor* t : {&given->attention.q, &given->attention.k, &given->attention.v}) {
@@ -145,7 +150,10 @@ fmha_status launch(const fmha_kernel*, const fmha_problem* given, fmha_call* cal
     const char* scale_bytes = machine().resolve(uploaded, sizeof scale);
     if (!scale_bytes || !machine().resolve(scratch, 1000)) return;
     for (fmha_tensor* t : tensors_of(p)) {
-      if (!resolve(*t)) return;
+      const bool is_output = p.op == FMHA_OP_MATMUL
+                                 ? t == &p.matmul.out
+                                 : t == &p.attention.out || t == &p.attention.lse;
+      if (!resolve(*t, is_output && kernel->writes_to_host)) return;
     }
     if (p.op == FMHA_OP_MATMUL) return multiply(p.matmul);
     memcpy(&p.attention.scale, scale_bytes, sizeof scale);
@@ -154,16 +162,16 @@ fmha_status launch(const fmha_kernel*, const fmha_problem* given, fmha_call* cal
   return FMHA_OK;
 }
 
-constexpr fmha_kernel kernel(const char* name, fmha_op op, fmha_dtype dtype) {
+constexpr fmha_kernel kernel(const char* name, fmha_op op, fmha_dtype dtype, bool writes_to_host) {
   const int32_t head_dim = op == FMHA_OP_ATTENTION ? FMHA_MAX_HEAD_DIM : 0;
   const uint32_t features = op == FMHA_OP_ATTENTION ? FMHA_ALL_FEATURES : 0;
-  return {name,     "fake",    op,      dtype, head_dim, head_dim,
-          features, {1, 1, 1}, "loops", rate,  launch,   nullptr};
+  return {name,      "fake",  op,   dtype,  head_dim, head_dim,      features,
+          {1, 1, 1}, "loops", rate, launch, nullptr,  writes_to_host};
 }
 
-constexpr fmha_kernel kernels[] = {kernel("fake_f16", FMHA_OP_ATTENTION, FMHA_FLOAT16),
-                                   kernel("fake_f32", FMHA_OP_ATTENTION, FMHA_FLOAT32),
-                                   kernel("fake_matmul_f32", FMHA_OP_MATMUL, FMHA_FLOAT32)};
+constexpr fmha_kernel kernels[] = {kernel("fake_f16", FMHA_OP_ATTENTION, FMHA_FLOAT16, false),
+                                   kernel("fake_f32", FMHA_OP_ATTENTION, FMHA_FLOAT32, true),
+                                   kernel("fake_matmul_f32", FMHA_OP_MATMUL, FMHA_FLOAT32, true)};
 
 }  // namespace
 }  // namespace fake

@@ -54,12 +54,6 @@ Work discard(void* memory) {
   return [found] { machine().allocations.erase(found); };
 }
 
-bool is_pinned(const void* address, size_t bytes) {
-  const auto* begin = static_cast<const char*>(address);
-  auto found = machine().pinned.upper_bound(begin);
-  return found != machine().pinned.begin() && begin + bytes <= (--found)->first + found->second;
-}
-
 fmha_status copy(fmha_stream handle, const fmha_copy* request, fmha_message* error) {
   FAKE_CALL("copy");
   const fmha_copy c = *request;
@@ -69,8 +63,8 @@ fmha_status copy(fmha_stream handle, const fmha_copy* request, fmha_message* err
   if (c.rows > 1 && std::min(c.to_pitch, c.from_pitch) < c.row_bytes) {
     machine().violation("a copy's rows overlap");
   }
-  const bool pageable =
-      (up && !is_pinned(c.from, from_bytes)) || (down && !is_pinned(c.to, to_bytes));
+  const bool pageable = (up && !machine().is_pinned(c.from, from_bytes)) ||
+                        (down && !machine().is_pinned(c.to, to_bytes));
   if (pageable && !stream_of(handle).capturing) machine().violation("copied pageable memory");
   machine().values[up ? "bytes_up" : down ? "bytes_down" : "bytes_within"] += c.rows * c.row_bytes;
   const uint64_t from_watched =
@@ -121,6 +115,12 @@ char* Machine::resolve(const void* address, size_t bytes) {
   }
   violation("touched memory outside every allocation");
   return nullptr;
+}
+
+bool Machine::is_pinned(const void* address, size_t bytes) const {
+  const auto* begin = static_cast<const char*>(address);
+  auto found = pinned.upper_bound(begin);
+  return found != pinned.begin() && begin + bytes <= (--found)->first + found->second;
 }
 
 fmha_status Machine::call(const std::string& name, fmha_message* error) {

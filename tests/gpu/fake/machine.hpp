@@ -39,6 +39,7 @@ struct Machine {
   void violation(const std::string& text) { violations += text + "\n"; }
   // Where `bytes` at a GPU address really are, or null after a violation.
   char* resolve(const void* address, size_t bytes);
+  bool is_pinned(const void* address, size_t bytes) const;
   // Counts a call, and fails it if a test has asked for that.
   fmha_status call(const std::string& name, fmha_message* error);
 };

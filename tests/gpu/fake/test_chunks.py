@@ -1,6 +1,7 @@
 """Host arrays in chunks. The fake GPU claims 4 MiB, so chunks are of about 256 KiB."""
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,6 +49,35 @@ def test_a_small_call_is_one_copy_each_way_and_one_wait(fake):
     kernels_own = 1
     assert moved.pop("copy") == 2 + kernels_own
     assert moved == {"waits": 1, "allocate": 0, "allocate_pinned": 0, "create_stream": 0}
+
+
+@pytest.mark.parametrize("how", PLACEMENTS)
+def test_a_kernel_that_can_writes_a_small_result_to_the_host(fake, how):
+    """The fake float32 kernels can, and the float16 one cannot."""
+    case = Case((5, 5), (9, 7), heads=(4, 2), dims=(12, 7), lse=True, strides=(how,) * 5)
+    with fake.counting("bytes_down", "bytes_written_down") as moved:
+        check_case(Target(fake.platform, np.dtype("float32")), case)
+    assert moved["bytes_down"] == 0 < moved["bytes_written_down"]
+
+
+def test_a_tiny_pinned_out_is_not_downloaded_either(fake):
+    q, k, v = qkv(1, 4, 1, 4, dtype=np.float32)
+    with fake.counting("bytes_down") as moved:
+        out = fm.attention(q, k, v, out=fm.pinned_empty(q.shape, q.dtype), device=fake.device)
+    assert moved == {"bytes_down": 0}
+    check(out, q, k, v)
+
+
+@pytest.mark.parametrize("reason", ["padding", "pinned out", "timed"])
+def test_a_small_result_is_downloaded_where_writing_it_would_mislead_or_cost_more(fake, reason):
+    q, k, v = qkv(1, 1, 300, 4, dtype=np.float32)
+    options = {"q_eff_lens": [3]} if reason == "padding" else {}
+    out = (fm.pinned_empty if reason == "pinned out" else np.empty)(q.shape, q.dtype)
+    call = partial(_core.timed, fm.attention) if reason == "timed" else fm.attention
+    with fake.counting("launch", "bytes_written_down") as moved:
+        call(q, k, v, out=out, device=fake.device, **options)
+    assert moved == {"launch": 1, "bytes_written_down": 0}
+    check(out, q, k, v, **options)
 
 
 @pytest.mark.parametrize("eager", [0, 1])

@@ -35,6 +35,19 @@ def test_a_fault_at_any_step_of_the_pipeline(fake, call):
     assert fake["memory"] <= held
 
 
+@pytest.mark.parametrize("call", ["copy", "launch", "finish_stream"])
+def test_a_fault_leaves_no_kernel_to_write_to_the_host_later(fake, call):
+    arrays = qkv(1, 1, 4, 4, dtype=np.float32)
+    fake.fail(call)
+    with pytest.raises(fm.DeviceError, match=f"injected fault in {call}"):
+        fm.attention(*arrays, device=fake.device)
+    with fake.counting("bytes_written_down") as late:
+        fake.settle()
+    with fake.counting("bytes_written_down") as next_call:
+        check(fm.attention(*arrays, device=fake.device), *arrays)
+    assert late["bytes_written_down"] == 0 < next_call["bytes_written_down"]
+
+
 def test_a_full_gpu(fake):
     arrays = qkv(1, 1, 1, 9000)
     fake["capacity"] = 0

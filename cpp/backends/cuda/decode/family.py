@@ -1,5 +1,7 @@
 """Few query rows against many keys: the sm80 kernel, with its warps sharing out the keys."""
 
+from dataclasses import replace
+
 from decode import recipe
 from manifest import Field, Instance
 from records import Kernel
@@ -15,4 +17,6 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         raise instance.error("op", "the decode family has only attention")
     if instance["tile"] and instance["tile"][:2] not in ((16, 64), (16, 128)):
         raise instance.error("tile", "a decode tile is 16 rows by 64 or 128 keys")
-    return attention(instance, arch, "decode", default_tile=(16, 64), options=True)
+    record = attention(instance, arch, "decode", default_tile=(16, 64), options=True)
+    # Its stores are too narrow to use the bus well, but they are few.
+    return replace(record, writes_to_host=True)

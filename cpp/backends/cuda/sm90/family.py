@@ -110,6 +110,7 @@ def attention(instance: Instance) -> Kernel:
         functions=functions,
         config=(shared,),
         features="FMHA_ALL_FEATURES" if options else WITHOUT_OPTIONS,
+        writes_to_host=True,
     )
 
 
@@ -135,6 +136,7 @@ def matmul(instance: Instance) -> Kernel:
         config=(shared,),
         features="0",
         op="FMHA_OP_MATMUL",
+        writes_to_host=True,
     )
 
 
