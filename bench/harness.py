@@ -86,7 +86,7 @@ def check(workload, q, k, v, out):
     """
     for oracle, rows in _samples(workload, q, k, v, workload.sequences(out)):
         verdict = oracle.judge(rows)
-        assert verdict.passed, f"{workload}: error {verdict.error:.3g}, bound {verdict.bound:.3g}"
+        assert verdict.passed, f"{workload}: error {verdict}"
 
 
 def checked_peers(workload, q, k, v, peers):

@@ -47,6 +47,17 @@ def test_check_notices_a_wrong_row(workload):
         check(workload, q, k, v, out)
 
 
+@pytest.mark.parametrize("rows", [1, 64], ids=["decode", "prefill"])
+@pytest.mark.parametrize("factor", [0, 1.02])
+def test_check_notices_a_fault_on_long_bfloat16_rows(rows, factor):
+    workload = Workload("long", (1, 2, 1, rows, 4096, 128))
+    q, k, v = workload.arrays("bfloat16")
+    out = fm.attention(q, k, v, device="cpu")
+    check(workload, q, k, v, out)
+    with pytest.raises(AssertionError, match="error"):
+        check(workload, q, k, v, factor * out.astype(np.float32))
+
+
 def test_multiply_ceiling_counts_whole_vectors():
     lanes = multiply_ceiling().flops / (fm.get_num_threads() * STEPS * 12 * 2)
     assert lanes in (4, 8, 16)

@@ -70,6 +70,14 @@ def test_a_wrong_kernel_fails_the_run(report, monkeypatch, fault):
         assert result["accurate"] == ("baseline" not in result["name"])
 
 
+@pytest.mark.parametrize("factor", [0, 1.02])
+def test_a_fault_on_long_bfloat16_rows_fails_the_run(report, monkeypatch, factor):
+    attention = fm.attention
+    monkeypatch.setattr(fm, "attention", lambda *a, **k: factor * attention(*a, **k).astype(float))
+    long_rows = "--dtype bf16 --kv-seqlen 4096 --kernel *baseline*512x* --no-peers"
+    assert [r["accurate"] for r in report(long_rows, status=1)["results"]] == [False]
+
+
 def test_a_failing_peer_is_named_and_skipped(report, monkeypatch):
     monkeypatch.setattr(bench, "cpu_peers", lambda _: [Peer("broken", int, lambda: 1 / 0)])
     assert report()["skipped"] == ["broken: ZeroDivisionError: division by zero"]

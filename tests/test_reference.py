@@ -1,4 +1,4 @@
-"""The oracle against values worked out by hand, and the error bound against planted faults."""
+"""The oracle against values worked out by hand."""
 
 import inspect
 from math import exp, log, tanh
@@ -6,10 +6,8 @@ from math import exp, log, tanh
 import numpy as np
 import pytest
 from support.cases import Case, arguments, by_sequence
-from support.targets import DTYPES
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
 
 NAN, INF = np.nan, np.inf
 
@@ -114,40 +112,3 @@ def test_every_form_of_a_problem_has_one_answer(form):
     ]
     assert np.abs(outs[0]).max() > 1
     np.testing.assert_allclose(*outs, atol=1e-12, equal_nan=False)
-
-
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-class TestBound:
-    @pytest.fixture
-    def call(self, dtype):
-        return arguments(Case((40,), (50,), dims=(32, 32), dtype=dtype.name, causal=True))
-
-    def test_admits_the_rounded_answer(self, call, dtype):
-        oracle = Oracle(**call)
-        assert oracle.judge(oracle.out.astype(dtype)).passed
-        assert oracle.judge_lse(oracle.lse).passed
-
-    @pytest.mark.parametrize(
-        "fault", [{"causal": False, "window": (None, 1)}, {"scale": 0.9 * 32**-0.5}], ids=str
-    )
-    def test_refuses_a_small_mistake(self, call, fault):
-        oracle, (out, lse) = Oracle(**call), fm.reference.attention(**call | fault)
-        assert not oracle.judge(out).passed
-        assert not oracle.judge_lse(lse).passed
-
-    def test_refuses_one_nan(self, call):
-        oracle = Oracle(**call)
-        out = oracle.out.copy()
-        out[0, 1, 2, 3] = NAN
-        assert not oracle.judge(out).passed
-
-    def test_is_four_eps_of_v_when_plain_attention_is_exact(self, dtype):
-        v = np.full((2, 1), 8, dtype)
-        eps = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23, "float64": 2**-52}
-        assert Oracle(0 * v, v, v).judge(v).bound == 32 * eps[dtype.name]
-
-
-def test_bound_refuses_float32_computed_in_less():
-    call = arguments(Case((40,), (50,), dims=(32, 32)))
-    out, _ = fm.reference.attention(**call | {"k": call["k"].astype(np.float16)})
-    assert not Oracle(**call).judge(out).passed

@@ -2,38 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .reference import _Arithmetic, _evaluate, attention
+from ._plain_attention import narrow, plain_arithmetic, sum_dtype
+from .reference import _Arithmetic, _as_bhsd, _evaluate, attention
 
 Array = NDArray[Any]
 
-# Plain attention leaves the order of its sums open. In float32 and float64 that order decides its
-# error, which on a few rows can be near 0 by luck, so its error is the largest over these orders.
-_ORDERS = 24
+# On a row, or a head whose error lies in few, plain attention can be almost exact by luck. There
+# its error is the largest over this many trials, which differ only in how their roundings fall.
+_TRIALS = 64
+_FEW_ROWS, _FEW_ELEMENTS = 16, 256
+# The odds against luck at which the trials end: to be x times too exact n times has odds of x**n.
+_ODDS = 1000
+# A head's floor lets this many of its elements be off by one rounding and three of its sums'.
+_FLOOR_ELEMENTS = 64
+# How much further than its head a row may be off.
+_ROW_SLACK = 2
+
 _finfo: Any = ml_dtypes.finfo
 _DEFAULTS = attention.__kwdefaults__ or {}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    errors: Array  # one per element
-    bound: float
+    errors: Array  # of each element, shaped like the result
+    allowed: Array  # the error that each row may have, by [batch, head, position]
+    shares: Array  # likewise: the row's error, or its head's if worse, over what is allowed
 
     @property
     def error(self) -> float:
         return float(self.errors.max(initial=0))
 
     @property
+    def share(self) -> float:
+        return float(self.shares.max(initial=0))
+
+    @property
     def passed(self) -> bool:
-        return self.error <= self.bound
+        return self.share <= 1
+
+    def __str__(self) -> str:
+        return f"{self.error:.1e} against float64, {self.share:.0%} of what is allowed"
+
+
+class _PlainErrors(NamedTuple):
+    """The largest in the trials so far. The arrays are by [batch, head, position]."""
+
+    rows: Array
+    heads: Array
+    lse: float
 
 
 class Oracle:
@@ -43,58 +69,97 @@ class Oracle:
         if unknown := options.keys() - _DEFAULTS.keys():
             raise TypeError(f"attention takes no option {min(unknown)!r}")
         self._call = SimpleNamespace(q=q, k=k, v=v, **_DEFAULTS | options)
-        self.out, self.lse, self._largest_value = _evaluate(self._call, _Arithmetic())
+        self.out, self.lse, self._sequences = _evaluate(self._call, _Arithmetic())
         self._dtype = np.dtype(q.dtype.type)
         self._factor = 2 if options.get("softcap") is None else 3
-        self._plain_errors: list[tuple[float, float]] = []
+        self._plain: list[_PlainErrors] = []
+
+        self._row_sizes = self._row_norms(_sizes(self.out, self._dtype))
+        self._head_sizes = self._head_norms(self._row_sizes)
+        rows = self._over_heads(lambda sizes: (sizes > 0).sum(axis=-1), self._row_sizes)
+        elements = np.maximum(rows * self.out.shape[-1], _FLOOR_ELEMENTS)
+        self._unit = epsilon(self._dtype) + 3 * epsilon(sum_dtype(self._dtype))
+        self._floor = self._unit * np.sqrt(_FLOOR_ELEMENTS / elements) * self._head_sizes
 
     def judge(self, out: Array) -> Verdict:
-        """Twice plain attention's error (three times with softcap), plus 4 * eps * max|v|."""
-        floor = 4 * epsilon(self._dtype) * self._largest_value
-        return self._verdict(distance(out, self.out), floor, 0)
+        """Holds the L2 error of each head, and of each row, to a multiple of plain attention's."""
+        errors = distance(out, self.out)
+        rows = self._row_norms(errors)
+        heads = self._head_norms(rows)
+
+        def against(plain: _PlainErrors) -> Verdict:
+            for_head = np.maximum(self._factor * plain.heads, self._floor)
+            relative = np.maximum(_ratio(for_head, self._head_sizes), self._unit)
+            for_row = _ROW_SLACK * np.maximum(self._factor * plain.rows, relative * self._row_sizes)
+            shares = np.maximum(_ratio(heads, for_head), _ratio(rows, for_row))
+            return Verdict(errors, for_row, shares)
+
+        return self._first_to_pass(against)
 
     def judge_lse(self, lse: Array) -> Verdict:
-        """The same rule for the log-sum-exp, on errors relative to 1 + |lse|.
+        """The same multiple for the log-sum-exp, on errors relative to 1 + |lse|.
 
-        An LSE moves no further than its scores do. The floor allows the top score and the
-        probabilities one rounding to the input dtype, and the sums four in their own.
+        The floor allows the weights one rounding to the input dtype, and the LSE four of its own.
         """
-        floor = epsilon(self._dtype) / 2 + 4 * epsilon(sum_dtype(self._dtype))
-        return self._verdict(self._lse_errors(lse), floor, 1)
+        errors = distance(lse, self.lse)
+        size = 1 + np.abs(_finite(self.lse))
+        floor = epsilon(self._dtype) / 2 + 4 * epsilon(sum_dtype(self._dtype)) * size
 
-    def _lse_errors(self, lse: Array) -> Array:
-        size = 1 + np.abs(np.where(np.isfinite(self.lse), self.lse, 0))
-        errors: Array = distance(lse, self.lse) / size
-        return errors
+        def against(plain: _PlainErrors) -> Verdict:
+            allowed = (self._factor * plain.lse * size + floor).reshape(self._row_sizes.shape)
+            return Verdict(errors, allowed, errors.reshape(allowed.shape) / allowed)
 
-    def _verdict(self, errors: Array, floor: float, which: int) -> Verdict:
-        """Tries orders only until one admits the error: more could only raise the bound."""
-        error, bound = errors.max(initial=0), floor
-        for order in range(_ORDERS):
-            bound = max(bound, self._factor * self._plain_error(order)[which] + floor)
-            # No order rescues a gross error, and in 16 bits the rounding outweighs the order.
-            if error <= bound or error > 1000 * bound or self._dtype.itemsize == 2:
+        return self._first_to_pass(against)
+
+    def _first_to_pass(self, against: Callable[[_PlainErrors], Verdict]) -> Verdict:
+        """Stops early where it can, since more trials only ever allow more."""
+        for trial in range(_TRIALS):
+            if trial == len(self._plain):
+                self._plain.append(self._try_plain(trial))
+            verdict = against(self._plain[trial])
+            if not 1 < verdict.share < _ODDS ** (1 / (trial + 1)):
                 break
-        return Verdict(errors, bound)
+        return verdict
 
-    def _plain_error(self, order: int) -> tuple[float, float]:
-        if order == len(self._plain_errors):
-            product = partial(_plain_product, dtype=sum_dtype(self._dtype), order=order)
-            plain = _Arithmetic(product, partial(_narrow, dtype=self._dtype))
-            out, lse, _ = _evaluate(self._call, plain)
-            errors = distance(out, self.out).max(initial=0), self._lse_errors(lse).max(initial=0)
-            if not np.isfinite(errors).all():
-                raise ValueError("plain attention overflows on these inputs, so there is no bound")
-            self._plain_errors.append((float(errors[0]), float(errors[1])))
-        return self._plain_errors[order]
+    def _try_plain(self, trial: int) -> _PlainErrors:
+        out, lse, _ = _evaluate(self._call, plain_arithmetic(self._dtype, trial))
+        rows = self._row_norms(distance(narrow(out, self._dtype), self.out))
+        heads = self._head_norms(rows)
+        worst = float((distance(lse, self.lse) / (1 + np.abs(_finite(self.lse)))).max(initial=0))
+        if not np.isfinite(rows.max(initial=worst)):
+            raise ValueError("plain attention overflows on these inputs, so there is no bound")
+        if trial == 0:
+            return _PlainErrors(rows, heads, worst)
+        before = self._plain[-1]
+        heads = np.maximum(before.heads, heads * self._left_to_luck)
+        return _PlainErrors(np.maximum(before.rows, rows), heads, max(before.lse, worst))
+
+    @cached_property
+    def _left_to_luck(self) -> Array | bool:
+        """The heads on which every trial counts. In wide dtypes the order of sums decides all."""
+        if self._dtype.itemsize > 2:
+            return True
+        count = partial(np.apply_along_axis, _rows_that_count, -1)
+        rows = self._over_heads(count, self._plain[0].rows)
+        few: Array = (rows < _FEW_ROWS) | (rows * self.out.shape[-1] < _FEW_ELEMENTS)
+        return few
+
+    def _row_norms(self, x: Array) -> Array:
+        return _norms(_as_bhsd(x, self._call.layout))
+
+    def _head_norms(self, rows: Array) -> Array:
+        return self._over_heads(_norms, rows)
+
+    def _over_heads(self, join: Callable[[Array], Array], rows: Array) -> Array:
+        """Gives each row the total of its head in its own sequence, and padding 0."""
+        totals = np.zeros_like(rows)
+        for sequence in self._sequences:
+            totals[sequence] = join(rows[sequence])[:, None]
+        return totals
 
 
 def epsilon(dtype: np.dtype[Any]) -> float:
     return float(_finfo(dtype).eps)
-
-
-def sum_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
 
 
 def distance(actual: Array, expected: Array) -> Array:
@@ -111,20 +176,29 @@ def distance(actual: Array, expected: Array) -> Array:
     return errors
 
 
-def _narrow(x: Array, dtype: np.dtype[Any]) -> Array:
-    """Rounds to `dtype`, saturating."""
-    largest = float(_finfo(dtype).max)
-    narrowed: Array = x.clip(-largest, largest).astype(dtype).astype(np.float64)
-    return narrowed
+def _norms(x: Array) -> Array:
+    """Along the last axis, in a dtype that holds the square of any float64."""
+    norms: Array = np.sqrt(np.einsum("...i,...i", x, x, dtype=np.longdouble))
+    return norms
 
 
-def _plain_product(a: Array, b: Array, dtype: np.dtype[Any], order: int) -> Array:
-    """a @ b summed in `dtype`: by NumPy for order 0, otherwise term by term in a seeded order."""
-    a, b = a.astype(dtype), b.astype(dtype)
-    if order == 0:
-        total: Array = a @ b
-    else:
-        total = np.zeros((*a.shape[:-1], b.shape[-1]), dtype)
-        for term in np.random.default_rng(order).permutation(a.shape[-1]):
-            total += a[..., :, term, None] * b[..., None, term, :]
-    return total.astype(np.float64)
+def _finite(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def _sizes(out: Array, dtype: np.dtype[Any]) -> Array:
+    """|out|, raised to where one eps covers rounding to a subnormal, or flushing one."""
+    least = max(float(_finfo(dtype).tiny), float(_finfo(sum_dtype(dtype)).tiny) / epsilon(dtype))
+    sizes = np.abs(_finite(out))
+    return np.where(sizes > 0, np.maximum(sizes, least), 0)
+
+
+def _rows_that_count(errors: Array) -> float:
+    """Among how many rows a head's error is shared, in effect. Copies of a row count once."""
+    weights = _ratio(np.unique(errors), errors.max()) ** 2
+    return float(weights.sum() ** 2 / max((weights**2).sum(), 1))
+
+
+def _ratio(error: Array, allowed: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.where(error == 0, 0, error / allowed)

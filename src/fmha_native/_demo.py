@@ -68,7 +68,7 @@ def _show(title: str, qkv: Array, options: dict[str, Any], plain: Any) -> bool:
     print(
         f"\n{title}\n"
         f"  kernel  {fm.explain(q, k, v, **options).kernel.name}\n"
-        f"  error   {verdict.error:.1e} against float64, {verdict.bound:.1e} allowed: {outcome}\n"
+        f"  error   {verdict}: {outcome}\n"
         f"  time    {seconds['ours'] * 1e3:.2f} ms{transfers}, "
         f"{seconds['numpy'] / seconds['ours']:.1f} times as fast as plain NumPy "
         f"({seconds['numpy'] * 1e3:.2f} ms)"

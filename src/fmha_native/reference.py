@@ -20,16 +20,17 @@ _LARGEST = np.finfo(np.float64).max
 
 
 class _Arithmetic(NamedTuple):
-    """How matrices are multiplied, and how scores and probabilities are rounded."""
+    """How the two products are taken, and in which dtype the softmax is."""
 
-    product: Callable[[_Array, _Array], _Array] = np.matmul
+    times_keys: Callable[[_Array, _Array], _Array] = np.matmul
+    times_values: Callable[[_Array, _Array], _Array] = np.matmul
     narrow: Callable[[_Array], _Array] = np.asarray
 
 
 class _Result(NamedTuple):
     out: _Array
     lse: _Array
-    largest_value: float  # max|v|, padding aside
+    sequences: list[tuple[int, slice, slice]]  # where each lies in [batch, head, position]
 
 
 def attention(
@@ -81,7 +82,7 @@ def _evaluate(call: SimpleNamespace, arithmetic: _Arithmetic) -> _Result:
     lse = np.full(q.shape[:3], -np.inf)
     sinks = _wide(-np.inf if call.sinks is None else call.sinks).reshape(-1, 1, 1)
     scale = q.shape[3] ** -0.5 if call.scale is None else float(call.scale)
-    largest_value = 0.0
+    sequences = []
 
     for b in range(len(q) if call.seqstart_q is None else len(call.seqstart_q) - 1):
         q_batch, q_start, q_len = _span(b, call.seqstart_q, call.q_eff_lens, q.shape[2])
@@ -89,6 +90,7 @@ def _evaluate(call: SimpleNamespace, arithmetic: _Arithmetic) -> _Result:
         rows = (q_batch, slice(None), slice(q_start, q_start + q_len))
         if q[rows].size == 0:
             continue
+        sequences.append(rows)
         p = np.arange(q_len)[:, None] + (kv_len - q_len if call.align == "bottom_right" else 0)
         j = np.arange(kv_len)
         if call.page_table is None:
@@ -101,15 +103,14 @@ def _evaluate(call: SimpleNamespace, arithmetic: _Arithmetic) -> _Result:
             pages = np.asarray(call.page_table, np.int64)[b, j // size]
             keys, values = (x[pages, :, j % size].swapaxes(0, 1) for x in (k, v))
         keys, values = (_wide(x).repeat(q.shape[1] // k.shape[1], axis=0) for x in (keys, values))
-        largest_value = max(largest_value, float(np.abs(values).max(initial=0)))
 
         with np.errstate(all="ignore"):
-            scores = arithmetic.product(_wide(q[rows]), keys.swapaxes(1, 2)) * scale
+            scores = arithmetic.times_keys(_wide(q[rows]), keys.swapaxes(1, 2)) * scale
             scores = arithmetic.narrow(_adjusted(call, b, p, j, arithmetic.narrow(scores)))
             scores = np.where(_visible(call, b, p, j), scores, -np.inf)
-            probabilities, lse[rows] = _softmax(scores, sinks)
-            out[rows] = arithmetic.product(arithmetic.narrow(probabilities), values)
-    return _Result(result, lse.reshape(lse.shape[4 - result.ndim :]), largest_value)
+            probabilities, lse[rows] = _softmax(scores, arithmetic.narrow(sinks))
+            out[rows] = arithmetic.times_values(probabilities, values)
+    return _Result(result, lse.reshape(lse.shape[4 - result.ndim :]), sequences)
 
 
 def _adjusted(call: SimpleNamespace, b: int, p: _Array, j: _Array, scores: _Array) -> _Array:
@@ -170,7 +171,7 @@ def _of_sequence(array: ArrayLike, b: int, q_len: int, j: _Array) -> _Array:
 
 def _softmax(scores: _Array, sink: _Array) -> tuple[_Array, _Array]:
     """Probabilities and log-sum-exp along the last axis. A row of -inf gives 0 and -inf."""
-    top = np.maximum(scores.max(axis=-1, keepdims=True, initial=-_LARGEST), sink)
+    top = np.maximum(scores.max(axis=-1, keepdims=True, initial=np.finfo(sink.dtype).min), sink)
     weights = np.exp(scores - top)
     total = weights.sum(axis=-1, keepdims=True) + np.where(sink == top, 1, np.exp(sink - top))
     return weights / np.where(total == 0, 1, total), (top + np.log(total))[..., 0]

@@ -89,3 +89,13 @@ def test_sums_are_float32(matmul_target):
             continue
     assert outs, f"{matmul_target} accepted neither layout"
     assert all(out.dtype == a.dtype and (out == 2560).all() for out in outs)
+
+
+@large
+def test_a_long_sum_loses_nothing(matmul_target):
+    """Tensor cores cut each addition toward zero, which a million terms would show."""
+    terms, dtype = 2**20 + 72, matmul_target.dtype
+    a = np.random.default_rng(0).uniform(0, 2**-8, (8, terms)).astype(dtype)
+    out = matmul_target.run(fm.matmul, a=a, b=np.ones((8, terms), dtype).T)
+    expected = a.astype(np.float64).sum(axis=1, keepdims=True).repeat(8, axis=1)
+    np.testing.assert_allclose(out.astype(np.float64), expected, rtol=max(epsilon(dtype), 1e-5))

@@ -2,28 +2,11 @@
 
 import numpy as np
 import pytest
-from support.cases import Case, arguments, output_for
-from support.checks import assert_matches, assert_same_bits, run_case
-from support.fitting import accepts, check_or_skip, fittings
+from support.cases import Case, arguments
+from support.checks import assert_same_bits, run_case
+from support.fitting import accepted_form, check_changed, check_or_skip
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
-
-
-def accepted_form(target, case):
-    forms = fittings(target, case)
-    return next((form for form in forms if accepts(target, form)), forms[-1])
-
-
-def check_changed(target, case, change):
-    """Checks a case whose arguments `change` has altered in place, and returns its output."""
-    case = accepted_form(target, case)
-    call = arguments(case)
-    change(call)
-    result = target.run(fm.attention, **call, out=output_for(case, call))
-    out, lse = result if case.lse else (result, None)
-    assert_matches(Oracle(**call), out, lse, context=f"{target} on {case}, altered")
-    return out
 
 
 def test_nan_in_a_query_reaches_its_row_alone(target):

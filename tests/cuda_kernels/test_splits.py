@@ -29,12 +29,6 @@ CASES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _only_cuda(target):
-    if target.platform != "cuda":
-        pytest.skip("for CUDA kernels")
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_split_case(target, name):
     case, out, _ = check_or_skip(target, CASES[name])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.linalg import norm
 from support.cases import INDEX_ARRAYS, by_sequence
 from support.checks import assert_matches, cached_arguments, check_case, run_case
 
@@ -81,7 +82,7 @@ def test_halves_merge_through_their_lse(for_random_cases):
 
         oracle = Oracle(**whole)
         total = np.where(oracle.lse == -np.inf, 0, oracle.lse)
-        merged, mass, allowed = 0.0, 0.0, 8 * epsilon(np.float64)
+        merged, mass, allowed = 0.0, 0.0, 0.0
         for half in (first, second):
             out, lse = target.call(fm.attention, **half)
             weight = np.exp(lse - total)
@@ -89,10 +90,10 @@ def test_halves_merge_through_their_lse(for_random_cases):
             # Each half brings its own error, and that of its weight.
             own = Oracle(**half)
             assert_matches(own, out, lse, context=f"{target} on half of {case}")
-            size = 1 + np.abs(lse[np.isfinite(lse)]).max(initial=0)
-            drift = np.expm1(own.judge_lse(lse).bound * size)
-            allowed += (1 + drift) * own.judge(out).bound + drift * np.abs(own.out).max(initial=0)
-        np.testing.assert_allclose(merged, oracle.out, rtol=0, atol=allowed, err_msg=f"{case}")
+            drift = np.expm1(own.judge_lse(lse).allowed) + 8 * epsilon(np.float64)
+            brought = (1 + drift) * own.judge(out).allowed + drift * norm(own.out, axis=-1)
+            allowed = allowed + np.exp(own.lse - total) * brought
+        assert (norm(merged - oracle.out, axis=-1) <= allowed).all(), f"{target} on {case}"
         assert ((mass > 0) == (oracle.lse > -np.inf)).all()
 
     for_random_cases(check, share=0.05, needs={"batch", "lse"})

@@ -11,8 +11,6 @@ import numpy as np
 from .placement import blank, place
 
 INDEX_ARRAYS = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table")
-# The standard deviation of scaled scores: a few keys of each row take most of its weight.
-SCORE_SPREAD = 2.5
 UNUSED_PAGE_ENTRIES = (-1, 2**31 - 1, -(2**31))
 
 
@@ -24,6 +22,8 @@ class Case:
     dims: tuple | None = None  # None: whatever suits the kernel
     dtype: str = "float32"
     seed: int = 0
+    spread: float = 2.5  # of scaled scores: here a few keys of each row take most of its weight
+    value_mean: float = 0.0
 
     scale: float | None = None
     causal: bool = False
@@ -117,19 +117,19 @@ def by_sequence(case, out):
     return np.concatenate([out[b, :, i : i + n] for b, i, n in case.slots(0)[1]], axis=1)
 
 
-def _normal(rng, shape, dtype, spread=1.0):
-    return (spread * rng.standard_normal(shape)).astype(dtype)
+def _normal(rng, shape, dtype, spread=1.0, mean=0.0):
+    return rng.normal(mean, spread, shape).astype(dtype)
 
 
 def _sequences(case):
     """Lists of [head, position, channel] arrays."""
     rng = np.random.default_rng([case.seed, 0])
     (hq, hk), (d, dv) = case.heads, case.dims
-    spread = SCORE_SPREAD / (abs(case.scale) * d**0.5 if case.scale else 1)
+    spread = case.spread / (abs(case.scale) * d**0.5 if case.scale else 1)
     return (
         [_normal(rng, (hq, n, d), case.dtype, spread) for n in case.q_lens],
         [_normal(rng, (hk, n, d), case.dtype) for n in case.kv_lens],
-        [_normal(rng, (hk, n, dv), case.dtype) for n in case.kv_lens],
+        [_normal(rng, (hk, n, dv), case.dtype, mean=case.value_mean) for n in case.kv_lens],
     )
 
 

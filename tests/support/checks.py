@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle, sum_dtype
+from fmha_native._accuracy import Oracle
+from fmha_native._plain_attention import sum_dtype
 
 from .cases import arguments, output_for
 from .placement import assert_surroundings_untouched
@@ -56,9 +57,10 @@ def assert_matches(oracle, out, lse=None, layout="bhsd", context=""):
     actual, expected, faults = by_head(out), by_head(oracle.out), []
     verdict = oracle.judge(out)
     if not verdict.passed:
-        wrong = by_head(verdict.errors) > verdict.bound
-        title = f"out: error {verdict.error:.3g}, bound {verdict.bound:.3g}"
-        faults.append(describe(title, wrong, actual, expected, axes))
+        # The elements that carry the error of the rows that fail.
+        errors, failing = by_head(verdict.errors), (verdict.shares > 1).reshape(oracle.lse.shape)
+        wrong = failing[..., None] & (errors >= errors.max(axis=-1, keepdims=True) / 4)
+        faults.append(describe(f"out: error {verdict}", wrong, actual, expected, axes))
     elif np.any(actual[oracle.lse == -np.inf] != 0):
         wrong = (oracle.lse == -np.inf)[..., None] & (actual != 0)
         faults.append(describe("out: a row with no key is not 0", wrong, actual, expected, axes))
@@ -66,8 +68,8 @@ def assert_matches(oracle, out, lse=None, layout="bhsd", context=""):
         assert lse.dtype == sum_dtype(out.dtype)
         verdict = oracle.judge_lse(lse)
         if not verdict.passed:
-            title = f"lse: relative error {verdict.error:.3g}, bound {verdict.bound:.3g}"
-            faults.append(describe(title, verdict.errors > verdict.bound, lse, oracle.lse, axes))
+            wrong = (verdict.shares > 1).reshape(lse.shape)
+            faults.append(describe(f"lse: error {verdict}", wrong, lse, oracle.lse, axes))
     if faults:
         pytest.fail("\n".join([context, *faults]), pytrace=False)
 

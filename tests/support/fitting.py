@@ -5,9 +5,10 @@ from functools import cache
 from itertools import combinations, product
 
 import fmha_native as fm
+from fmha_native._accuracy import Oracle
 
-from .cases import Case
-from .checks import cached_arguments, check_case
+from .cases import Case, arguments, output_for
+from .checks import assert_matches, cached_arguments, check_case
 
 # What turns each feature on.
 SWITCHES = {
@@ -102,3 +103,24 @@ def check_or_skip(target, case):
         return check_fitted(target, case)
     except fm.UnsupportedError as error:
         target.declined(error)
+
+
+def accepted_form(target, case):
+    forms = fittings(target, case)
+    return next((form for form in forms if accepts(target, form)), forms[-1])
+
+
+def attend_changed(target, case, change):
+    """Runs a case once `change` has altered its arguments. Returns them, the output and the LSE."""
+    case = accepted_form(target, case)
+    call = arguments(case)
+    change(call)
+    result = target.run(fm.attention, **call, out=output_for(case, call))
+    return call, *(result if case.lse else (result, None))
+
+
+def check_changed(target, case, change):
+    """Also compares them with the oracle, and returns the output."""
+    call, out, lse = attend_changed(target, case, change)
+    assert_matches(Oracle(**call), out, lse, context=f"{target} on {case}, altered")
+    return out
