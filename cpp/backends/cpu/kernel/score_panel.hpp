@@ -117,11 +117,11 @@ class ScorePanel {
 
   // Does the work of `score` and `weigh` in one pass, by leaving each row's maximum where it is, or
   // where its first keys put it, so that nothing needs rescaling. Returns false, with the sums and
-  // maxima untouched, if the scores need adjusting or rise too far above those maxima.
+  // maxima untouched, if the scores need adjusting or their weights come to more than 1 a key. Such
+  // weights could overflow the sums of values, and a key that outweighs all others must weigh 1.
   template <int vectors>
   FMHA_NOINLINE bool weigh_in_chunks(Strip strip, Product product, Real* maxima, Real* sums,
                                      Lookahead& lookahead) const {
-    constexpr Real kLargestSum = 0x1p24;
     if (scoring_.adjusts || hides_) return false;
     Vec maximum[vectors] = {}, sum[vectors] = {};
     product.c = chunk_;
@@ -131,22 +131,22 @@ class ScorePanel {
       multiply(product, lookahead);
       FMHA_UNROLL for (int v = 0; key == 0 && v < vectors; ++v) {
         Vec first = maximum[v] = load(maxima + v * kLanes);
-        sum[v] = load(sums + v * kLanes);
-        if (!bits_of(sum[v] == 0)) continue;
+        const Words unseen = load(sums + v * kLanes) == 0;
+        if (!bits_of(unseen)) continue;
         for (int j = 0; j < kKeyStep; ++j)
           first = max(load(chunk_ + j * kPanel + v * kLanes), first);
-        maximum[v] = sum[v] == 0 ? first : maximum[v];
+        maximum[v] = unseen ? first : maximum[v];
       }
       Vec part[vectors] = {};
       exponentiate(chunk_, data(strip) + key / kPerOperand * kPanel, kKeyStep, maximum, part);
       FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
-        if (bits_of(part[v] > kLargestSum)) return false;
         sum[v] += part[v];
+        if (bits_of(sum[v] > Real(strip.keys()))) return false;
       }
     }
     FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
       store(maxima + v * kLanes, maximum[v]);
-      store(sums + v * kLanes, sum[v]);
+      store(sums + v * kLanes, load(sums + v * kLanes) + sum[v]);
     }
     return true;
   }
