@@ -40,6 +40,26 @@ struct AlignedQr : ck_tile::BlockFmhaPipelineQRKSVS<Problem> {
   static constexpr int kAlignmentO = Policy::template GetAlignmentO<Problem>();
 };
 
+// Rounded weights can add up to more than 1, which must not take a mean of finite values to
+// infinity. Only float16 comes near its limit.
+template <typename T>
+struct MeanEpilogue
+    : ck_tile::Default2DEpilogue<ck_tile::Default2DEpilogueProblem<float, T, true, true>> {
+  template <typename Window, typename Tile>
+  __device__ void operator()(Window& out, Tile means, std::nullptr_t) const {
+    if constexpr (std::is_same_v<T, ck_tile::fp16_t>) {
+      constexpr float kLargest = 65504;
+      // The added term is too small to count, unless it brings back an infinity or a NaN.
+      ck_tile::tile_elementwise_inout(
+          [](float& x) {
+            x = __builtin_fmaf(x, 0x1p-40f, __builtin_amdgcn_fmed3f(x, -kLargest, kLargest));
+          },
+          means);
+    }
+    MeanEpilogue::Default2DEpilogue::operator()(out, means, nullptr);
+  }
+};
+
 // Always CK's batch mode, with its mask, its LSE and every axis padded: attention_entry.hpp turns
 // packed sequences into that, and an unbounded window costs one test a tile.
 template <AttentionSpec spec>
@@ -77,9 +97,7 @@ struct Attention {
                                 AlignedQr<Problem>>;
   using MainLoop = std::conditional_t<spec.pipeline == Pipeline::qr, Qr,
                                       ck_tile::BlockFmhaPipelineQRKSVSAsync<Problem>>;
-  using Epilogue =
-      ck_tile::Default2DEpilogue<ck_tile::Default2DEpilogueProblem<float, T, true, true>>;
-  using Kernel = ck_tile::FmhaFwdKernel<MainLoop, Epilogue>;
+  using Kernel = ck_tile::FmhaFwdKernel<MainLoop, MeanEpilogue<T>>;
 
   struct Argument {
     typename Kernel::Kargs kargs;
