@@ -19,6 +19,7 @@ struct BFloat16 {
 
 constexpr float kInfinity = __builtin_huge_valf();
 constexpr float kLog2E = 1.4426950408889634f;
+constexpr float kLn2 = 0.6931471805599453f;
 constexpr unsigned kAllLanes = 0xffffffff;
 
 FMHA_DEVICE float widen(Float16 x) {
@@ -48,6 +49,21 @@ FMHA_DEVICE T narrow(Wide x) {
     return T{static_cast<uint16_t>(pack<T>(x, 0))};
   } else {
     return static_cast<T>(x);
+  }
+}
+
+// Rounded weights can add up to more than 1, which must not take a mean of finite values of type T
+// to infinity. Only float16 comes near its limit.
+template <class T, class Real, int N>
+FMHA_DEVICE void keep_finite(Real (&means)[N]) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    constexpr float kLargest = 65504;
+    float largest = 0;
+#pragma unroll
+    for (float x : means) largest = fmaxf(largest, fabsf(x));
+    if (largest <= kLargest) return;
+#pragma unroll
+    for (float& x : means) x = isfinite(x) ? fminf(fmaxf(x, -kLargest), kLargest) : x;
   }
 }
 

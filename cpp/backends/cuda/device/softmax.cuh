@@ -1,6 +1,7 @@
 // Online softmax over a thread's two rows of a fragment.
 #pragma once
 
+#include "device/chains.cuh"
 #include "device/fragment.cuh"
 #include "device/problem.hpp"
 
@@ -23,20 +24,20 @@ FMHA_DEVICE RowTotal total_of(float reference, float sum, float sink) {
   return {weight * fast_reciprocal(total), top + __logf(total)};
 }
 
-// With kLogits the scores are finished logits of any finite size. Without, they are bare products,
-// and a positive `scale` is folded into the one multiply-add that precedes the exponential.
-template <bool kLogits>
+// What a thread has summed in earlier chains of keys, beside an accumulator of N elements.
+template <int N>
+struct EarlierChains {
+  Carry<float, N> out;
+  Carry<float, 2> sum, reference;
+};
+
+// Weights are about to be rounded to T. With kLogits the scores are finished logits of any finite
+// size. Without, they are bare products, and a positive `scale` is folded into the one multiply-add
+// that precedes the exponential.
+template <class T, bool kLogits>
 class OnlineSoftmax {
  public:
   FMHA_DEVICE explicit OnlineSoftmax(float scale) : scale_(kLogits ? 1 : scale) {}
-
-  // Replaces scores by weights. Call `rescale` before their product joins the accumulator.
-  template <int N>
-  FMHA_DEVICE void step(float (&s)[N]) {
-    move_reference(0, row_max(s, 0));
-    move_reference(1, row_max(s, 1));
-    exponentiate(s);
-  }
 
   // Brings the accumulator to the last step's reference, which has seldom moved.
   template <int N>
@@ -46,14 +47,13 @@ class OnlineSoftmax {
     }
   }
 
-  // The first half of a step. It leaves early when no row's reference moves.
+  // The first half of a step. Once a score is over `bits` above its row's reference, each row of
+  // the warp takes its maximum. Call `rescale` before the next weights join the accumulator.
   template <int N>
-  FMHA_DEVICE void follow(const float (&s)[N]) {
+  FMHA_DEVICE void follow(const float (&s)[N], float bits = kHeadroomBits) {
     correction_[0] = correction_[1] = 1;
     const float top[2] = {row_max(s, 0), row_max(s, 1)};
-    if (!__any_sync(kAllLanes,
-                    growth(0, top[0]) > kHeadroomBits || growth(1, top[1]) > kHeadroomBits))
-      return;
+    if (!__any_sync(kAllLanes, growth(0, top[0]) > bits || growth(1, top[1]) > bits)) return;
     move_reference(0, top[0]);
     move_reference(1, top[1]);
   }
@@ -91,21 +91,49 @@ class OnlineSoftmax {
 
   // True only if `follow` would have moved nothing.
   static FMHA_DEVICE bool within_headroom(const float (&sums)[2]) {
-    return __all_sync(kAllLanes, sums[0] + sums[1] < 0.99f * (1 << kHeadroomBits));
+    return __all_sync(kAllLanes, sums[0] + sums[1] < 0.99f * (1 << (kHeadroomBits - kLoweredBits)));
   }
 
-  // For merging partial results: a row's weights are exp(logit - reference), and add up to sum.
-  FMHA_DEVICE float reference(int row) const { return reference_[row] * scale_; }
-  FMHA_DEVICE float sum(int row) const { return quad_sum(sum_[row]); }
+  // Empties the accumulator and the sums for the next chain.
+  template <int N>
+  FMHA_DEVICE void set_aside(float (&accumulator)[N], EarlierChains<N>& earlier) {
+    float reference[2] = {reference_[0], reference_[1]};
+    earlier.out.take_from(accumulator);
+    earlier.sum.take_from(sum_);
+    earlier.reference.take_from(reference);
+  }
 
-  // The whole warp calls this.
-  FMHA_DEVICE RowTotal finish(int row, float sink) const {
-    return total_of(reference(row), sum(row), sink);
+  template <int N>
+  FMHA_DEVICE void take_back(float (&accumulator)[N], EarlierChains<N>& earlier) {
+    float old[2] = {}, factor[2];
+    earlier.reference.add_to(old, [](int) { return 1.f; });
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      factor[row] = old[row] < reference_[row] ? fast_exp2(growth(row, old[row])) : 1;
+    }
+    earlier.sum.add_to(sum_, [&](int row) { return factor[row]; });
+    earlier.out.add_to(accumulator, [&](int i) { return factor[row_of(i)]; });
+  }
+
+  // A row's weights are exp(logit - reference), and add up to sum.
+  FMHA_DEVICE float reference(int row) const {
+    return fmaf(reference_[row], scale_, kLoweredBits * kLn2);
+  }
+
+  FMHA_DEVICE float sum(int row) const {
+    if (kLogits || !kFloat16) return quad_sum(sum_[row]);
+    // From a large product even the reference's weight is inexact, so count it as it was rounded.
+    const float top = weight(reference_[row], row);
+    return quad_sum(sum_[row]) + (widen(narrow<T>(top)) - top);
   }
 
  private:
-  // The reference follows the maximum only once a weight would pass 2^14, which float16 holds.
-  static constexpr int kHeadroomBits = 14;
+  static constexpr bool kFloat16 = std::is_same_v<T, Float16>;
+  // A key that outweighs the reference by more than T's precision can be all of the output, which
+  // is exact only if that key's weight is. It therefore becomes the reference.
+  static constexpr int kHeadroomBits = kFloat16 ? 12 : 9;
+  // Sums of bfloat16 values can reach float32's limit, so their weights are lowered to 1 at most.
+  static constexpr int kLoweredBits = kFloat16 ? 0 : kHeadroomBits;
 
   template <int N>
   static FMHA_DEVICE float row_max(const float (&s)[N], int row) {
@@ -120,14 +148,14 @@ class OnlineSoftmax {
 
   FMHA_DEVICE float weight(float score, int row) const {
     const float reference = reference_[row] == -kInfinity ? 0 : reference_[row];
-    return fast_exp2(kLogits ? (score - reference) * unit()
-                             : fmaf(score, unit(), -__fmul_rn(reference, unit())));
+    return fast_exp2(kLogits ? fmaf(score - reference, unit(), -kLoweredBits)
+                             : fmaf(score, unit(), fmaf(-reference, unit(), -kLoweredBits)));
   }
 
   FMHA_DEVICE void move_reference(int row, float own_top) {
     const float top = quad_max(own_top), bits = growth(row, top);
-    correction_[row] = bits > kHeadroomBits ? fast_exp2(-bits) : 1;
-    if (bits > kHeadroomBits) reference_[row] = top;
+    correction_[row] = bits > 0 ? fast_exp2(-bits) : 1;
+    if (bits > 0) reference_[row] = top;
     sum_[row] *= correction_[row];
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "decode/work.cuh"
+#include "device/chains.cuh"
 #include "general/panel.cuh"
 
 namespace fmha::cuda::general {
@@ -26,6 +27,11 @@ class Attention {
     Real factor[kRows];
   };
 
+  struct EarlierChains {
+    Carry<Real, kPanels * M * 4> out;
+    Partial softmax;
+  };
+
  public:
   static constexpr int kSharedBytes = sizeof(Shared);
 
@@ -34,12 +40,10 @@ class Attention {
     __shared__ Work work;
     if (!decode::claim_work<T>(job, work, [] {})) return;
     Attention block(job, work, *reinterpret_cast<Shared*>(memory));
-    for (int key = work.keys.begin; key < work.keys.end; key += kKeys) {
-      block.find_keys(key);
-      block.multiply_keys();
-      if (block.has_rows()) block.weigh(key);
-      block.multiply_values(min(work.keys.end - key, kKeys));
-    }
+    EarlierChains earlier;
+    in_chains<kChainTerms<T>>(
+        work.keys.begin, work.keys.end, [&](int first, int last) { block.attend(first, last); },
+        [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
     block.store();
   }
 
@@ -70,6 +74,30 @@ class Attention {
     panel.fill([&](int row, int c) {
       return rows[row] && c < channels ? rows[row] + (first_channel + c) * t.stride[3] : nullptr;
     });
+  }
+
+  FMHA_DEVICE void attend(int first, int last) {
+    for (int key = first; key < last; key += kKeys) {
+      find_keys(key);
+      multiply_keys();
+      if (has_rows()) weigh(key);
+      multiply_values(min(last - key, kKeys));
+    }
+  }
+
+  FMHA_DEVICE void set_aside(EarlierChains& earlier) {
+    earlier.out.take_from(out_[0][0]);
+    earlier.softmax = softmax_;
+    softmax_.sum = 0;
+  }
+
+  FMHA_DEVICE void take_back(EarlierChains& earlier) {
+    const Real factor = softmax_.add(earlier.softmax);
+    __syncwarp();
+    if (member() == 0) shared_.factor[team()] = factor;
+    __syncwarp();
+    earlier.out.add_to(out_[0][0],
+                       [&](int i) { return shared_.factor[thread_row() * M + i / 4 % M]; });
   }
 
   FMHA_DEVICE void find_keys(int first_key) {

@@ -24,6 +24,7 @@ class Attention {
   using KeyTile = Tile<kKeys, kDim>;
   using ValueTile = Tile<kKeys, kDimV>;
   using Results = WarpResults<kWarps, kDimV / 2>;
+  using Softmax = OnlineSoftmax<T, kOptions>;
   using Scores = float[M][kWarpKeys / 2];
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 
@@ -106,9 +107,24 @@ class Attention {
 
   FMHA_DEVICE void attend() {
     prepare();
+    EarlierChains<kDimV / 2> earlier[M];
     int stage = 0;
+    in_chains<kChainTerms<T>*(kKeys / kWarpKeys)>(
+        work_.keys.begin, work_.keys.end,
+        [&](int first, int last) { attend_keys(first, last, stage); },
+        [&] {
+#pragma unroll
+          for (int m = 0; m < M; ++m) softmax_[m].set_aside(out_[m], earlier[m]);
+        },
+        [&] {
+#pragma unroll
+          for (int m = 0; m < M; ++m) softmax_[m].take_back(out_[m], earlier[m]);
+        });
+  }
+
+  FMHA_DEVICE void attend_keys(int first, int last, int& stage) {
 #pragma unroll 1
-    for (int key = work_.keys.begin; key < work_.keys.end; key += kKeys) {
+    for (int key = first; key < last; key += kKeys) {
       const int own_key = key + warp_key();
       await_tile();
       fetch_values(key + (kStages - 1) * kKeys, (stage + kStages - 1) % kStages);
@@ -164,7 +180,12 @@ class Attention {
     }
 #pragma unroll
     for (int m = 0; m < M; ++m) {
-      softmax_[m].follow(scores[m]);
+#ifdef EXACT
+      if (kSharesKeys)
+        softmax_[m].follow(scores[m], 0);
+      else
+#endif
+        softmax_[m].follow(scores[m]);
       softmax_[m].rescale(out_[m]);
     }
     // No branch parts the exponentials from the next product, so the two overlap.
@@ -207,8 +228,7 @@ class Attention {
   uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];
   RowOptions options_[2];
   uint32_t shown_[2][(kWarpKeys + 31) / 32];
-  OnlineSoftmax<kOptions> softmax_[2] = {OnlineSoftmax<kOptions>(p_.scale_f32),
-                                         OnlineSoftmax<kOptions>(p_.scale_f32)};
+  Softmax softmax_[2] = {Softmax(p_.scale_f32), Softmax(p_.scale_f32)};
   float out_[M][kDimV / 2] = {};
   static_assert(M <= 2);
 };

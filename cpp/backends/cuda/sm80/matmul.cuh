@@ -1,6 +1,7 @@
 // A matrix product on mma.sync, from the attention kernel's tiles.
 #pragma once
 
+#include "device/chains.cuh"
 #include "general/matmul_tile.cuh"
 #include "sm80/tile.cuh"
 
@@ -41,24 +42,27 @@ class Matmul {
 
     float sum[2][kSize / 2] = {};
     for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage * kDepth, stage);
+    int stage = 0;
+    sum_in_chains<T, kSize>(sum[0], depth, [&](int first, int last) {
 #pragma unroll 1
-    for (int k = 0, stage = 0; k < depth; k += kDepth, stage = (stage + 1) % kStages) {
-      await_copies<kStages - 2>();
-      __syncthreads();
-      fetch(k + (kStages - 1) * kDepth, (stage + kStages - 1) % kStages);
-      const LeftTile left{shared_address(memory) + stage * kStageBytes};
-      const RightTile right{left.address + LeftTile::kBytes};
+      for (int k = first; k < last; k += kDepth, stage = (stage + 1) % kStages) {
+        await_copies<kStages - 2>();
+        __syncthreads();
+        fetch(k + (kStages - 1) * kDepth, (stage + kStages - 1) % kStages);
+        const LeftTile left{shared_address(memory) + stage * kStageBytes};
+        const RightTile right{left.address + LeftTile::kBytes};
 #pragma unroll
-      for (int step = 0; step < kDepth / 16; ++step) {
-        uint32_t operand[2][4];
-        left.load_left(operand, warp_row, step);
-        if constexpr (kTransposed) {
-          right.template multiply_transposed<T>(sum, operand, 0, step);
-        } else {
-          right.template multiply<T>(sum, operand, 0, step);
+        for (int step = 0; step < kDepth / 16; ++step) {
+          uint32_t operand[2][4];
+          left.load_left(operand, warp_row, step);
+          if constexpr (kTransposed) {
+            right.template multiply_transposed<T>(sum, operand, 0, step);
+          } else {
+            right.template multiply<T>(sum, operand, 0, step);
+          }
         }
       }
-    }
+    });
 
     T* out = static_cast<T*>(p.out.data) + offset_of(p.out, tile.row, tile.column + first_column());
 #pragma unroll

@@ -33,6 +33,7 @@ FMHA_DEVICE void write_output(float (&o)[L::kDv / 2], const float (&factors)[2],
                               const AttentionParams& params, const Job& job, int row,
                               uint32_t staging) {
   scale_rows(o, factors);
+  keep_finite<typename L::T>(o);
   store_rows<typename L::T, L::kStaged>(o, params.out, query_rows(params.problem, job, row), 0,
                                         staging);
 }

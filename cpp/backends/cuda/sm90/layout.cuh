@@ -23,8 +23,10 @@ enum StepFlag : uint32_t {
   kEdge = 8,     // the window or the length hides some
   kMasked = 16,  // the mask hides some
   kStop = 32,
+  kTakeBack = 64,   // first, the earlier chains join the accumulator
+  kSetAside = 128,  // then it is emptied for the next chain
 };
-constexpr int kTileShift = 6;
+constexpr int kTileShift = 8;
 
 // Warps are never this many jobs apart, since every job takes two slots of the ring.
 constexpr int kJobsKept = 16;

@@ -1,6 +1,7 @@
 // The warp that keeps the ring full of k and v, and tells the consumers what each step is.
 #pragma once
 
+#include "device/chains.cuh"
 #include "sm90/tiles.cuh"
 
 namespace fmha::cuda::sm90 {
@@ -31,19 +32,26 @@ class Loader {
     const int kv_head = job.head / params_.problem.heads_per_kv_head;
     int tile = tiles.next(tiles.first_key / L::kKeys);
     bool asked = false;
-    for (uint32_t first = kFirst;; first = 0) {
+    for (uint32_t number = 0;; ++number) {
       const int next = tiles.next(tile + 1);
       if (!asked && next + kNotice > tiles.end) {
         if (lane() == 0) shared_.job_wanted.arrive();
         asked = true;
       }
-      const uint32_t last = next >= tiles.end ? kLast : 0;
-      const bool any = tile < tiles.end;
-      step(any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | first | last : kFirst | kLast,
+      const bool any = tile < tiles.end, last = next >= tiles.end;
+      step(any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
+               : kFirst | kLast,
            any ? piece_of(job, kv_head, tile * L::kKeys + piece_row_, tiles.first_key) : nothing());
       if (last) return;
       tile = next;
     }
+  }
+
+  static FMHA_DEVICE uint32_t place_in_job(uint32_t step, bool last) {
+    constexpr uint32_t kChain = kChainTerms<typename L::T> / L::kKeys;
+    if (step == 0) return last ? kFirst | kLast : kFirst;
+    const uint32_t earlier = step > kChain ? kTakeBack : 0;
+    return last ? kLast | earlier : step % kChain == 0 ? kSetAside | earlier : 0;
   }
 
   FMHA_DEVICE Rows piece_of(const Job& job, int head, int key, int first_key) const {

@@ -19,15 +19,18 @@ class Consumer {
         softmax_(params.problem.scale_f32) {}
 
   FMHA_DEVICE void run() {
+    EarlierChains<L::kDv / 2> earlier;
     next_step();
     for (bool has_weights = false;;) {
       const uint32_t step = step_;
       if (step & kFirst) begin_job();
+      if (step & kTakeBack) softmax_.take_back(o_, earlier);
+      if (step & kSetAside) softmax_.set_aside(o_, earlier);
       // The compiler keeps products asynchronous only in straight code, so each case has its own.
       if (step & kVisible) {
         has_weights ? run_step<true, true>() : run_step<true, false>();
         if constexpr (!L::kOptions) {
-          while ((step_ & (kFirst | kVisible)) == kVisible) run_step<true, true, true>();
+          while (is_steady(step_)) run_step<true, true, true>();
         }
       } else {
         has_weights ? run_step<false, true>() : run_step<false, false>();
@@ -40,9 +43,13 @@ class Consumer {
 
  private:
   using T = typename L::T;
-  using Softmax = OnlineSoftmax<L::kOptions>;
+  using Softmax = OnlineSoftmax<T, L::kOptions>;
   using Slot = Cursor<L::kSlots>;
   static constexpr int kScores = L::kKeys / 2;
+
+  static FMHA_DEVICE bool is_steady(uint32_t step) {
+    return (step & (kFirst | kVisible | kTakeBack | kSetAside)) == kVisible;
+  }
 
   FMHA_DEVICE const Job& job(int back = 0) const {
     return shared_.jobs[(jobs_begun_ - 1 - back) % kJobsKept];
@@ -152,7 +159,7 @@ class Consumer {
 
     if (bet && winning && Softmax::within_headroom(sums)) return softmax_.add(sums);
     if (bet) {
-      softmax_.follow(s);
+      softmax_.follow(s, 0);  // or many weights just within the headroom would lose every bet
       softmax_.template weigh<0, kScores>(s, weights, sums);
       pack_fragment<T>(weights, p_);
     }

@@ -1,6 +1,7 @@
 // out = a b on persistent blocks: one warp copies, and two warpgroups multiply 64 rows each.
 #pragma once
 
+#include "device/chains.cuh"
 #include "sm90/params.hpp"
 #include "sm90/products.cuh"
 
@@ -89,18 +90,19 @@ class Matmul {
   }
 
   template <bool kTransposeA, bool kTransposeB>
-  static FMHA_DEVICE void accumulate(float (&sum)[kColumns / 2], const MatmulParams& p,
-                                     Shared& shared, Cursor<kSlots>& cursor, int group) {
+  static FMHA_DEVICE void accumulate(float (&sum)[kColumns / 2], int first, int last,
+                                     const MatmulParams& p, Shared& shared, Cursor<kSlots>& cursor,
+                                     int group) {
     Cursor<kSlots> previous;
 #pragma unroll 1
-    for (int depth = 0; depth < p.depth; depth += kDepth) {
+    for (int depth = first; depth < last; depth += kDepth) {
       const auto at = cursor.advance();
       shared.ring.wait_until_filled(at);
       start_product<T, kDepth>(
           sum, Operand<64, kTransposeA>(shared_address(shared.slots[at.slot].a[group])),
-          Operand<64, kTransposeB>(shared_address(shared.slots[at.slot].b)), depth > 0);
+          Operand<64, kTransposeB>(shared_address(shared.slots[at.slot].b)), depth > first);
       await_product<1>(sum);
-      if (depth > 0) shared.ring.release(previous, p.cluster);
+      if (depth > first) shared.ring.release(previous, p.cluster);
       previous = at;
     }
     await_product<0>(sum);
@@ -111,12 +113,14 @@ class Matmul {
     Cursor<kSlots> cursor;
     for_each_tile(p, [&](int row, int column) {
       float sum[kColumns / 2];
-      switch (2 * p.a_transposed + p.b_transposed) {
-        case 0: accumulate<false, false>(sum, p, shared, cursor, warp / 4); break;
-        case 1: accumulate<false, true>(sum, p, shared, cursor, warp / 4); break;
-        case 2: accumulate<true, false>(sum, p, shared, cursor, warp / 4); break;
-        default: accumulate<true, true>(sum, p, shared, cursor, warp / 4);
-      }
+      sum_in_chains<T, kColumns / 2>(sum, p.depth, [&](int first, int last) {
+        switch (2 * p.a_transposed + p.b_transposed) {
+          case 0: accumulate<false, false>(sum, first, last, p, shared, cursor, warp / 4); break;
+          case 1: accumulate<false, true>(sum, first, last, p, shared, cursor, warp / 4); break;
+          case 2: accumulate<true, false>(sum, first, last, p, shared, cursor, warp / 4); break;
+          default: accumulate<true, true>(sum, first, last, p, shared, cursor, warp / 4);
+        }
+      });
       row += warp * kWarpRows;
       store_rows<T, kStaged>(sum, p.out, Rows{0, 0, row, p.rows - row}, column,
                              shared_address(shared.staging[warp]));
