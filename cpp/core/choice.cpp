@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "gpu/cost_model.hpp"
+#include "gpu/gpu.hpp"
 #include "gpu/run.hpp"
 
 namespace fmha {
@@ -72,6 +73,9 @@ const Device* quicker_gpu(const fmha_problem& problem, bool for_plan, Report* re
   }
   const Device* device = first_gpu();
   if (!device) return stay("no GPU is usable");
+  if (!for_plan && gpu::Gpu::of(*device).for_host_calls.lasts()) {
+    return stay("the GPU has just run out of memory");
+  }
   const double on_cpu = gpu::cpu_seconds(problem), on_gpu = gpu::gpu_seconds(*device, problem);
   if (report) {
     give_reason(report, "estimated ", duration_text(on_cpu), " on the CPU and ",
@@ -96,11 +100,15 @@ Choice choose(const Call& call, const Request& request, Report* report) {
   if (const Device* device = quicker_gpu(problem, request.for_plan, report)) {
     const Site& site = site_at(device->place);
     if (const Kernel* kernel = best_kernel(site, gpu::as_staged(problem), nullptr, report)) {
-      return {device, kernel};
+      return {device, kernel, true};
     }
     give_reason(report, "no kernel on ", place_name(device->place), " accepts the problem");
   }
   return choose_at(Place{}, problem, nullptr, report);
+}
+
+Choice choose_on_cpu(const fmha_problem& problem) {
+  return choose_at(Place{}, problem, nullptr, nullptr);
 }
 
 Choice confirm(const Choice& planned, const Call& call, const Request& request) {
@@ -113,7 +121,9 @@ Choice confirm(const Choice& planned, const Call& call, const Request& request) 
   const bool accepted = place.is_gpu()
                             ? rating(*planned.kernel, device, gpu::as_staged(call.problem))
                             : rating(*planned.kernel, device, call.problem);
-  return accepted ? planned : choose_at(place, call.problem, request.kernel, nullptr);
+  Choice choice = accepted ? planned : choose_at(place, call.problem, request.kernel, nullptr);
+  choice.yields_to_cpu = planned.yields_to_cpu && !call.home.is_gpu();
+  return choice;
 }
 
 }  // namespace fmha

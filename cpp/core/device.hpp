@@ -34,12 +34,20 @@ struct Device {
   const fmha_runtime* runtime;  // null for the CPU
 };
 
+// Another allocator for the call's GPU. What it lends lasts until the call's work has finished.
+struct Lender {
+  void* (*lend)(void* context, size_t bytes) = nullptr;  // null if it has no room either
+  void* context = nullptr;
+};
+
 struct RunOptions {
   std::optional<fmha_stream> stream;
   // Asked now and then, on the calling thread only. True ends the call.
   bool (*poll_interrupt)() = nullptr;
   // If set, receives the time spent in kernels, without transfers. The call then waits for them.
   double* kernel_seconds = nullptr;
+  // Asked for working memory when the driver has none, if all operands are on the GPU.
+  Lender lender;
 };
 
 }  // namespace fmha

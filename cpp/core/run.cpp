@@ -4,6 +4,7 @@
 
 #include "arguments.hpp"
 #include "fmha/message.hpp"
+#include "gpu/gpu.hpp"
 #include "gpu/run.hpp"
 #include "host_scratch.hpp"
 #include "thread_count.hpp"
@@ -51,7 +52,13 @@ class CpuCall : public fmha_call {
 void run(const Choice& choice, const fmha_problem& problem, const RunOptions& options) {
   if (!has_output(problem)) return;
   const fmha_kernel& kernel = *choice.kernel->record;
-  if (choice.device->place.is_gpu()) return gpu::run(*choice.device, kernel, problem, options);
+  if (choice.device->place.is_gpu()) {
+    const auto on_gpu = [&] { gpu::run(*choice.device, kernel, problem, options); };
+    if (!choice.yields_to_cpu) return on_gpu();
+    // A call that fails has waited for its transfers, so none writes to `out` after the CPU.
+    if (gpu::Gpu::of(*choice.device).for_host_calls.attempt(on_gpu)) return;
+    return run(choose_on_cpu(problem), problem, options);
+  }
 
   CpuCall call(*choice.device, options);
   if (!options.kernel_seconds) return call.launch(kernel, problem);

@@ -1,4 +1,4 @@
-"""What DLPack leaves to each array library: its current stream, and making its arrays.
+"""What DLPack leaves to each array library: its current stream, its gradients and its memory.
 
 A library is imported only once one of its arrays has been passed.
 """
@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import operator
 import sys
-from functools import cache, lru_cache
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, cached_property, lru_cache
 from math import prod
 from typing import Any
 
@@ -27,6 +28,13 @@ class Kind:
 
     def exportable(self, array: Any, written: bool) -> Any:
         return array
+
+    def refuse_derivatives(self, array: Any) -> None:
+        """Raises TypeError if the library would differentiate what is computed from `array`."""
+
+    def exporting_from(self, gpu_index: int) -> AbstractContextManager[object]:
+        """Surrounds `__dlpack__` for an array on that GPU."""
+        return nullcontext()
 
     def has_memory(self, array: Any) -> bool:
         return True
@@ -56,14 +64,34 @@ class _Torch(Kind):
         if array.is_neg():  # DLPack would drop the sign
             raise TypeError("it is a lazily negated view; call its resolve_neg()")
         if array.requires_grad:
-            if sys.modules["torch"].is_grad_enabled():
-                raise TypeError("it requires gradients, and there is no backward pass; detach it")
+            self.refuse_derivatives(array)
             array = array.detach()
+        elif self._forward_ad._current_level >= 0:  # looking for a tangent is slow
+            self.refuse_derivatives(array)
         if written:
             _refuse_tracing()
             # So that a backward pass that saved the old values notices.
             sys.modules["torch"].autograd.graph.increment_version(array)
         return array
+
+    def refuse_derivatives(self, array: Any) -> None:
+        torch = sys.modules["torch"]
+        if array.requires_grad and torch.is_grad_enabled():
+            raise TypeError("it requires gradients, and there is no backward pass; detach it")
+        # Such a tensor speaks only for the innermost transform, and an outer one may be `grad`.
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise TypeError("it is inside a torch.func transform, and there is no backward pass")
+        if self._forward_ad.unpack_dual(array).tangent is not None:
+            raise TypeError("it has a tangent, and there are no forward-mode gradients; detach it")
+
+    @cached_property
+    def _forward_ad(self) -> Any:
+        return sys.modules["torch"].autograd.forward_ad
+
+    def exporting_from(self, gpu_index: int) -> AbstractContextManager[object]:
+        # torch exports only from the current GPU.
+        guard: AbstractContextManager[object] = sys.modules["torch"].cuda.device(gpu_index)
+        return guard
 
     def has_memory(self, array: Any) -> bool:
         return bool(array.untyped_storage().data_ptr())
@@ -148,6 +176,16 @@ def kind_of(array: object) -> Kind:
         if kind := _KINDS.get(ancestor.__module__.partition(".")[0]):
             return kind
     return _OTHER
+
+
+def empty_pools(gpu_index: int) -> bool:
+    """Has torch and CuPy return their idle memory, which JAX cannot. False if neither is in use."""
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        with cupy.cuda.Device(gpu_index):
+            cupy.get_default_memory_pool().free_all_blocks()
+    return bool(torch or cupy)
 
 
 def stream_handle(stream: Any) -> int:

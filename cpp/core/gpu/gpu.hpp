@@ -5,6 +5,7 @@
 #include "../errors.hpp"
 #include "box.hpp"
 #include "pool.hpp"
+#include "shortage.hpp"
 
 namespace fmha::gpu {
 
@@ -46,6 +47,7 @@ class Gpu {
   const fmha_runtime& runtime;
   Shelf streams, events, timed_events;
   Pool memory, pinned;
+  Shortage for_host_calls, for_scratch;
   // Small uploads on the default stream fill this block in turn, and so share one event.
   struct {
     std::mutex mutex;

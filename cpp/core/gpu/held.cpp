@@ -87,6 +87,16 @@ void order_call_after(const Device& device, fmha_stream ahead, fmha_stream call)
   order_streams(device, ahead, call);
 }
 
+bool finish_unless_capturing(const Device& device, fmha_stream stream) {
+  const Gpu& gpu = Gpu::of(device);
+  bool in_graph = false;
+  gpu.if_alive([&] {
+    in_graph = capturing(gpu, stream);
+    if (!in_graph) gpu.drain(stream);
+  });
+  return !in_graph;
+}
+
 Milestone::Milestone(const Device& device, fmha_stream stream) : gpu_(Gpu::of(device)) {
   const Entered entered(gpu_);
   if (!gpu_.is_capturing(stream)) event_ = gpu_.mark(stream);

@@ -36,6 +36,9 @@ void order_streams(const Device& device, fmha_stream ahead, fmha_stream waiting)
 // captured, and so be missing from the graph.
 void order_call_after(const Device& device, fmha_stream ahead, fmha_stream call);
 
+// Waits for the stream, or returns false at once if it is capturing a graph.
+bool finish_unless_capturing(const Device& device, fmha_stream stream);
+
 // Tells when the work that is now on a stream has finished.
 class Milestone {
  public:

@@ -16,8 +16,8 @@ bool same_view(const fmha_tensor& a, const fmha_tensor& b) {
 
 class Services : public fmha_call {
  public:
-  Services(Gpu& gpu, fmha_stream on_stream, std::span<const Uploaded> uploaded)
-      : fmha_call{}, gpu_(gpu), uploaded_(uploaded) {
+  Services(Gpu& gpu, fmha_stream on_stream, std::span<const Uploaded> uploaded, Lender lender)
+      : fmha_call{}, gpu_(gpu), uploaded_(uploaded), lender_(lender) {
     device = &gpu.device.info;
     stream = on_stream;
     threads = 1;
@@ -54,9 +54,17 @@ class Services : public fmha_call {
     }
   }
 
-  char* allocate(size_t bytes) {
+  char* allocate(size_t wanted) {
+    const size_t bytes = std::max<size_t>(wanted, tensor_alignment);
     allocations_.reserve(allocations_.size() + 1);
-    allocations_.push_back(gpu_.allocate_on(stream, std::max<size_t>(bytes, tensor_alignment)));
+    const auto take = [&] { allocations_.push_back(gpu_.allocate_on(stream, bytes)); };
+    if (!lender_.lend || !gpu_.for_scratch.attempt(take)) {
+      // A graph would go on using a loan after its end.
+      const bool may_borrow = lender_.lend && !gpu_.is_capturing(stream);
+      void* loan = may_borrow ? lender_.lend(lender_.context, bytes) : nullptr;
+      if (loan) return static_cast<char*>(loan);
+      take();
+    }
     return static_cast<char*>(allocations_.back());
   }
 
@@ -89,6 +97,7 @@ class Services : public fmha_call {
 
   Gpu& gpu_;
   std::span<const Uploaded> uploaded_;
+  const Lender lender_;
   std::vector<void*> allocations_;
 };
 
@@ -116,8 +125,8 @@ double KernelTimer::seconds() {
 }
 
 void launch(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem, fmha_stream stream,
-            KernelTimer* timer, std::span<const Uploaded> uploaded) {
-  Services services(gpu, stream, uploaded);
+            KernelTimer* timer, std::span<const Uploaded> uploaded, Lender lender) {
+  Services services(gpu, stream, uploaded, lender);
   if (timer) timer->start(stream);
   fmha_message error;
   error.text[0] = '\0';

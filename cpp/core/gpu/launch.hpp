@@ -29,6 +29,6 @@ class KernelTimer {
 
 // The device is entered, and the operands are on it. Does not wait for the stream.
 void launch(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem, fmha_stream stream,
-            KernelTimer* timer, std::span<const Uploaded> uploaded = {});
+            KernelTimer* timer, std::span<const Uploaded> uploaded, Lender lender = {});
 
 }  // namespace fmha::gpu

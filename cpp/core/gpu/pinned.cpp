@@ -40,6 +40,12 @@ PinnedMemory::~PinnedMemory() {
   block_.release();
 }
 
+bool can_pin(const Device& device) {
+  bool started = false;
+  Gpu::of(device).if_alive([&] { started = true; });
+  return started;
+}
+
 bool is_pinned(const Gpu& gpu, const void* address) {
   const auto* byte = static_cast<const char*>(address);
   const std::lock_guard lock(registry().mutex);

@@ -17,6 +17,9 @@ class PinnedMemory {
   Block block_;
 };
 
+// False if the GPU cannot be started, as when it is too full: nothing can then be pinned for it.
+bool can_pin(const Device& device);
+
 // Whether the address lies in a PinnedMemory that this GPU's runtime made.
 bool is_pinned(const Gpu& gpu, const void* address);
 

@@ -175,7 +175,7 @@ void run(const Device& device, const fmha_kernel& kernel, const fmha_problem& pr
   if (staged) {
     run_staged(gpu, kernel, problem, options, timer);
   } else {
-    launch(gpu, kernel, problem, options.stream.value_or(nullptr), timer);
+    launch(gpu, kernel, problem, options.stream.value_or(nullptr), timer, {}, options.lender);
   }
   if (timer) *options.kernel_seconds = timer->seconds();
 }

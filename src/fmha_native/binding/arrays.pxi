@@ -165,6 +165,8 @@ cdef cnp.ndarray as_numpy(Argument argument, value):
     name = name_of(argument)
     if value is None or isinstance(value, (str, bytes, dict, set)):
         raise TypeError(f"{name} is {value!r:.60}; expected an array")
+    if not core.is_index(argument):
+        refuse_derivatives(name, value, core.max_rank)
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -64,10 +64,15 @@ cdef extern from "device.hpp" namespace "fmha" nogil:
     cdef cppclass Device:
         Place place
 
+    cdef cppclass Lender:
+        void* (*lend)(void*, size_t) noexcept nogil
+        void* context
+
     cdef cppclass RunOptions:
         optional[fmha_stream] stream
         cpp_bool (*poll_interrupt)() noexcept nogil
         double* kernel_seconds
+        Lender lender
 
     const char* platform_name(Platform)
     string place_name(Place) except +raise_error
@@ -159,6 +164,7 @@ cdef extern from "choice.hpp" namespace "fmha" nogil:
     cdef cppclass Choice:
         const Device* device
         KernelPointer kernel
+        bint yields_to_cpu
 
     const char* feature_name(uint32_t)
     Choice choose(const Call&, const Request&, Report*) except +raise_error

@@ -34,7 +34,7 @@ def pinned_empty(shape, dtype):
     cdef Memory memory = Memory.__new__(Memory)
     with nogil:
         device = core.first_gpu()
-        if device and size:
+        if device != NULL and size > 0 and gpu.can_pin(device[0]):
             memory.pinned = new gpu.PinnedMemory(device[0], size)
     if not memory.pinned:
         return np.empty(shape, dtype)
@@ -55,7 +55,12 @@ def to_device(array, device):
         raise TypeError(f"array is {model.dtype}; expected booleans, integers or real floats")
     if model.ndim > gpu.max_rank:
         raise ValueError(f"array has {model.ndim} axes; expected at most {gpu.max_rank}")
-    result = new_device_array(place, dtype_of(model), model.ndim, model.shape, False)
+    try:
+        result = new_device_array(place, dtype_of(model), model.ndim, model.shape, False)
+    except MemoryError:
+        if not _kinds.empty_pools(core.device_at(place).place.index):
+            raise
+        result = new_device_array(place, dtype_of(model), model.ndim, model.shape, False)
     assign(call, result, result.layout, source)
     return result
 
@@ -204,6 +209,8 @@ cdef source_of(Invocation call, const char* name, value, dtype):
         if is_foreign(value) and not isinstance(value, cnp.ndarray):
             call.run_options.stream = <core.fmha_stream>NULL
             value = foreign_source(call, name, value)
+        elif is_nested(value):
+            refuse_derivatives(name.decode(), value, gpu.max_rank)
     if type(value) is DeviceArray:
         return value
     cdef cnp.ndarray array = value if type(value) is cnp.ndarray else np.asarray(value, dtype)
@@ -238,7 +245,12 @@ cdef int assign(Invocation call, DeviceArray array, cnp.ndarray part, source) ex
     if source.dtype != array.dtype:
         raise TypeError(f"the value is {source.dtype} and on a GPU; expected {array.dtype}")
     before_queueing(call, device)
-    copy_between(device, part, (<DeviceArray>source).layout, gpu.FMHA_WITHIN_GPU)
+    try:
+        copy_between(device, part, (<DeviceArray>source).layout, gpu.FMHA_WITHIN_GPU)
+    except MemoryError:  # parts that overlap pass through a third
+        if not _kinds.empty_pools(device.place.index):
+            raise
+        copy_between(device, part, (<DeviceArray>source).layout, gpu.FMHA_WITHIN_GPU)
     return after_queueing(call, device)
 
 

@@ -51,6 +51,8 @@ cdef int import_tensor(
         # has_memory ran Python, so the first shape and strides may be stale.
         return import_usable(call, library, usable, tensor)
     except (BufferError, RuntimeError, TypeError) as error:
+        if not isinstance(error, TypeError):  # torch.func's tensors fail in torch's own words
+            refuse_derivatives(name.decode(), value, 0)
         cause = str(error).partition("\n")[0]  # torch appends a C++ stack
         raise TypeError(f"{name.decode()} cannot be used in place: {cause}") from error
 
@@ -76,9 +78,12 @@ cdef int import_usable(Invocation call, Library library, value, dlpack.Tensor* t
 
 
 cdef int import_capsule(Invocation call, kind, value, dlpack.Tensor* tensor) except -1:
-    cdef int device_type = value.__dlpack_device__()[0]
+    cdef int device_type
+    device_type, index = value.__dlpack_device__()
     options = {}
-    if is_on_gpu(device_type):
+    if not is_on_gpu(device_type):
+        capsule = capsule_of(value, options)
+    else:
         if kind.knows_streams:
             options["stream"] = -1
             meet_stream(call, kind.current_stream(value), value)
@@ -86,10 +91,8 @@ cdef int import_capsule(Invocation call, kind, value, dlpack.Tensor* tensor) exc
             # DLPack numbers CUDA's default stream 1, and ROCm's 0.
             options["stream"] = adopt_stream(call, 0) or int(device_type != dlpack.rocm)
             keep_until_finished(call, value)
-    try:
-        capsule = value.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # an exporter from before DLPack 1.0
-        capsule = value.__dlpack__(**options)
+        with kind.exporting_from(index):
+            capsule = capsule_of(value, options)
     # The capsule is left unconsumed, so it releases the array when the call is done with it.
     hold(call, capsule)
     if not PyCapsule_IsValid(capsule, "dltensor_versioned"):
@@ -102,6 +105,13 @@ cdef int import_capsule(Invocation call, kind, value, dlpack.Tensor* tensor) exc
         raise TypeError(f"it uses DLPack {versioned.major}; expected version 1")
     tensor[0] = versioned.tensor
     return versioned.flags & dlpack.read_only_flag
+
+
+cdef capsule_of(value, dict options):
+    try:
+        return value.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # an exporter from before DLPack 1.0
+        return value.__dlpack__(**options)
 
 
 cdef core.Place tensor_place(const char* name, const dlpack.Tensor* tensor) except *:

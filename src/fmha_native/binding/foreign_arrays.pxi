@@ -69,3 +69,18 @@ cdef finish_foreign(Invocation call, result):
     if type(result) is DeviceArray or type(result) is cnp.ndarray:
         return library_of(call.like).kind.adopted(call.like, result)
     return result
+
+
+cdef int refuse_derivatives(str name, value, int depth) except -1:
+    """For a number, or lists `depth` deep, whose conversion would cut a tensor off its gradient."""
+    if is_nested(value):
+        if depth > 0 and "torch" in sys.modules:
+            for item in value:
+                if type(item) is not float and type(item) is not int and type(item) is not bool:
+                    refuse_derivatives(name, item, depth - 1)
+    elif is_foreign(value) and not isinstance(value, cnp.ndarray):
+        try:
+            library_of(value).kind.refuse_derivatives(value)
+        except TypeError as error:
+            raise TypeError(f"{name} cannot be used: {error}") from None
+    return 0

@@ -25,6 +25,8 @@ cdef extern from "gpu/pinned.hpp" namespace "fmha::gpu" nogil:
         PinnedMemory(const Device&, size_t) except +raise_error
         char* data()
 
+    bint can_pin(const Device&) except +raise_error
+
 
 cdef extern from "gpu/held.hpp" namespace "fmha::gpu" nogil:
     cdef cppclass DeviceMemory:
@@ -39,3 +41,4 @@ cdef extern from "gpu/held.hpp" namespace "fmha::gpu" nogil:
     void copy_array(const Device&, Box, fmha_direction) except +raise_error
     void order_streams(const Device&, fmha_stream ahead, fmha_stream waiting) except +raise_error
     void order_call_after(const Device&, fmha_stream ahead, fmha_stream call) except +raise_error
+    bint finish_unless_capturing(const Device&, fmha_stream) except +raise_error

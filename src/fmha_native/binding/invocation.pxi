@@ -20,6 +20,7 @@ cdef class Invocation:
     cdef void* last_current
     cdef vector[core.fmha_stream] streams_ahead, streams_waiting  # see meet_stream
     cdef bint outlives_return  # `held` must last until the GPU has finished
+    cdef object lender_error  # such as a Ctrl-C, which cannot be raised through the core
 
 
 cdef inline Invocation begin(stream):

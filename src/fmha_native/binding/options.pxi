@@ -68,6 +68,7 @@ cdef inline bint flag_option(str name, value) except -1:
 cdef double real_option(str name, value) except? -1:
     if type(value) is float:
         return value
+    refuse_derivatives(name, value, 0)
     is_real = not (is_flag(value) or isinstance(value, (str, bytes)) or np.iscomplexobj(value))
     if is_real and getattr(value, "ndim", 0) == 0 and hasattr(value, "__float__"):
         try:

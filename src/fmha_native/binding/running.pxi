@@ -67,6 +67,28 @@ cdef inline new_numpy(const Array* fresh, void** address):
 
 
 cdef run(Invocation call, core.Choice choice):
+    """Tries again if a GPU is full, once other libraries have given back their idle memory."""
+    cdef core.fmha_stream stream
+    cdef Py_ssize_t arguments_held = 0 if call.held is None else len(call.held)
+    try:
+        return run_once(call, choice)
+    except MemoryError:
+        if not choice.device.place.is_gpu() or choice.yields_to_cpu:
+            raise
+        stream = stream_of(call)
+        with nogil:
+            finished = gpu.finish_unless_capturing(choice.device[0], stream)
+        if not finished:  # freeing memory would spoil the capture
+            raise
+        # The first results may be all that keeps a large block of a pool in use.
+        if call.held is not None:
+            del call.held[arguments_held:]
+        if not _kinds.empty_pools(choice.device.place.index):
+            raise
+    return run_once(call, choice)
+
+
+cdef run_once(Invocation call, core.Choice choice):
     cdef void* out_address = NULL
     cdef void* lse_address = NULL
     out = lse = None
@@ -82,11 +104,17 @@ cdef run(Invocation call, core.Choice choice):
         call.run_options.poll_interrupt = poll_signals
     call.run_options.kernel_seconds = kernel_clock
     if call.checked.home.is_gpu():
+        call.run_options.lender.lend = lend
+        call.run_options.lender.context = <void*>call
         before_queueing(call, choice.device)
-    with nogil:
-        core.run(choice, call.checked.problem, call.run_options)
-    if call.checked.home.is_gpu():
-        after_queueing(call, choice.device)
+    try:
+        with nogil:
+            core.run(choice, call.checked.problem, call.run_options)
+        if call.checked.home.is_gpu():
+            after_queueing(call, choice.device)
+    finally:
+        if call.lender_error is not None:
+            raise call.lender_error
 
     if call.indirect_out is not None:
         as_bits(call.indirect_out)[...] = as_bits(out)

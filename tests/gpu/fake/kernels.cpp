@@ -142,8 +142,12 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_ca
   const void* scratch = uploaded ? call->scratch(call, 1000) : nullptr;
   if (!scratch) return FMHA_OUT_OF_MEMORY;
 
+  if (const fmha_status status = need_room("module", error)) return status;
   const std::lock_guard lock(machine().mutex);
   if (const fmha_status status = machine().call("launch", error)) return status;
+  if (machine().values["launch"] == machine().values["fills_after_launch"]) {
+    machine().values["no_room_for_buffer"] = 1;
+  }
   machine().values["launch_stream"] = reinterpret_cast<intptr_t>(call->stream);
   machine().streams[call->stream].push([=] {
     fmha_problem p = problem;

@@ -1,6 +1,7 @@
 #include "machine.hpp"
 
 #include <cstring>
+#include <thread>
 
 #include "fmha/message.hpp"
 
@@ -32,6 +33,7 @@ void finish_everything() {
 
 fmha_status reserve(size_t bytes, void** memory, fmha_message* error) {
   static uintptr_t next_address = uintptr_t{1} << 60;
+  if (const fmha_status status = need_room("buffer", error)) return status;
   auto& values = machine().values;
   if (values["memory"] + static_cast<int64_t>(bytes) > values["capacity"]) {
     fmha::say(error, "the fake GPU has no room for %zu bytes", bytes);
@@ -89,6 +91,16 @@ fmha_status wait_for(Stream* stream, int64_t position, const char* name, fmha_me
 }
 
 }  // namespace
+
+fmha_status need_room(const std::string& name, fmha_message* error) {
+  FAKE_LOCK;
+  auto& values = machine().values;
+  if (!values["no_room_for_" + name]) return FMHA_OK;
+  ++values["refusals"];
+  std::this_thread::sleep_for(std::chrono::milliseconds(values["refusal_milliseconds"]));
+  fmha::say(error, "the fake GPU has no room for a %s", name.c_str());
+  return FMHA_OUT_OF_MEMORY;
+}
 
 void Stream::push(Work work) {
   if (capturing) return graph.push_back(std::move(work));
@@ -149,7 +161,8 @@ const fmha_runtime runtime{
           return FMHA_OK;
         },
     .enter =
-        [](int32_t index, intptr_t* previous, fmha_message*) {
+        [](int32_t index, intptr_t* previous, fmha_message* error) {
+          if (const fmha_status status = need_room("context", error)) return status;
           *previous = entered;
           entered = index;
           return FMHA_OK;

@@ -45,6 +45,8 @@ struct Machine {
 };
 
 Machine& machine();
+// Fails while the setting "no_room_for_NAME" is on, after "refusal_milliseconds".
+fmha_status need_room(const std::string& name, fmha_message* error);
 extern const fmha_runtime runtime;
 
 }  // namespace fake

@@ -32,6 +32,28 @@ def test_a_trace_is_refused(torch):
         torch.jit.trace(lambda x: fm.attention(x, x, x), on_torch(torch, qkv())[0])
 
 
+def test_derivatives_are_refused(torch):
+    q, k, v = on_torch(torch, qkv())
+    forward_ad, scale = torch.autograd.forward_ad, torch.ones((), device="cuda", requires_grad=True)
+    with forward_ad.dual_level():
+        check(fm.attention(q, k, v).cpu(), *qkv())
+        with pytest.raises(TypeError, match=r"^v .* tangent"):
+            fm.attention(q, k, forward_ad.make_dual(v, torch.ones_like(v)))
+        with pytest.raises(TypeError, match=r"^array .* tangent"):
+            fm.to_device(forward_ad.make_dual(v, torch.ones_like(v)), "cuda")
+    with pytest.raises(TypeError, match=r"^scale .* no backward pass"):
+        fm.attention(q, k, v, scale=scale)
+
+
+def test_a_tensor_subclass(torch):
+    class Subclass(torch.Tensor):
+        pass
+
+    out = fm.attention(*(x.as_subclass(Subclass) for x in on_torch(torch, qkv())))
+    assert type(out) is Subclass
+    check(out.cpu(), *qkv())
+
+
 def test_host_queries_with_a_torch_cache(torch):
     q, k, v = qkv()
     out = fm.attention(q, *on_torch(torch, (k, v)))

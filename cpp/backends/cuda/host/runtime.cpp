@@ -63,8 +63,10 @@ fmha_status start(int32_t index, fmha_message* error) {
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = index;
-  // Without a pool, only allocate_on fails.
-  if (driver.cuMemPoolCreate(&devices[index].pool, &properties) == CUDA_SUCCESS) {
+  // Without a pool, only allocate_on fails. But a lack of room may pass, so that is tried again.
+  const CUresult pooled = driver.cuMemPoolCreate(&devices[index].pool, &properties);
+  if (pooled == CUDA_ERROR_OUT_OF_MEMORY) return report(pooled, "starting the GPU", error);
+  if (pooled == CUDA_SUCCESS) {
     cuuint64_t kept = kPoolKeepsBytes;
     driver.cuMemPoolSetAttribute(devices[index].pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
   }
