@@ -99,7 +99,7 @@ def test_a_key_with_all_the_weight_gives_its_value(target, score):
     assert_same_bits(out, call["v"][:, :, -1:].repeat(out.shape[2], axis=2), "not that value")
 
 
-@pytest.mark.parametrize("spread", [1.0, 40.0])
+@pytest.mark.parametrize("spread", [1.0, 40.0, 400.0])
 @pytest.mark.parametrize("softcap", [50.0, 2048.0])
 @pytest.mark.usefixtures("_not_reblocked")
 def test_a_wide_softcap_multiplies_the_error_of_tanh(target, softcap, spread):

@@ -60,11 +60,11 @@ def drifting(dtype, keys, drift, hidden):
 
 @pytest.mark.parametrize(
     ("chains", "more_keys", "drift", "hidden"),
-    [(1, 0, 0, False), (1, 1, 0, False), (1, 200, 12, False), (2, 1, -12, False)]
+    [(1, 0, 0, False), (1, 1, 0, False), (1, 200, 12, False), (2, 1, -12, False), (8, 0, 0, False)]
     + [(4, 300, 30, hidden) for hidden in (False, True)],
 )
 def test_chains_join(target, chains, more_keys, drift, hidden):
     """Scores that drift move the reference between chains, and a mask hides some chains whole."""
-    chain = 2**17 if target.dtype.name == "bfloat16" else 2**14
+    chain = {"bfloat16": 2**17, "float16": 2**14}.get(target.dtype.name, 2**11)
     arrays, options, oracle = drifting(target.dtype, chains * chain + more_keys, drift, hidden)
     assert_matches(oracle, *attend_copies(target, *arrays, **options), context=str(target))

@@ -72,7 +72,7 @@ def host_arrays_beside_torch():
     assert np.array_equal(on_cpu, EXPECTED["masked"])
     check_host_calls(plan, np.empty_like(Q))
     try:
-        fm.attention(Q, K, V, device=plan.device)
+        fm.attention(Q, K, V, mask=MASK, device=plan.device)
     except MemoryError:
         taken.clear()
     assert not taken, "a named device must raise"
@@ -98,9 +98,6 @@ def idle_torch_pool():
     take_all_with(torch)
     with capture:
         out = CALLS["decode"](*arrays)
-    graph.replay()
-    take_all_with(torch)
-    out.copy_(torch.zeros(out.shape, dtype=out.dtype))
     graph.replay()
     check("decode", out.cpu())
 

@@ -10,7 +10,9 @@ namespace fmha::cuda {
 
 // The terms that one accumulator takes before its loss nears the rounding of a result of type T.
 template <class T>
-constexpr int kChainTerms = std::is_same_v<T, BFloat16> ? 1 << 17 : 1 << 14;
+constexpr int kChainTerms = std::is_same_v<T, BFloat16> ? 1 << 17
+                            : sizeof(T) == 2            ? 1 << 14
+                                                        : 1 << 11;
 
 // The total of the chains so far. As a member, it would take its whole object out of registers.
 template <class Real, int N>

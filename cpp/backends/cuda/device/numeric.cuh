@@ -102,7 +102,7 @@ FMHA_DEVICE float fast_reciprocal(float x) {
   return x;
 }
 
-// Relative error 2^-11, the size of the rounding of a float16 score.
+// Its relative error is about 2^-17 on Hopper, and at most 2^-11 by the specification.
 FMHA_DEVICE float fast_tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;

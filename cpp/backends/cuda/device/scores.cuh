@@ -54,7 +54,12 @@ FMHA_DEVICE void add_bias(float (&s)[N], const T* bias, int64_t stride, const Ro
 template <int N>
 FMHA_DEVICE void apply_options(float (&s)[N], const Problem& p, const RowOptions (&rows)[2],
                                int first_key, int kv_len) {
-  if (p.softcap_f32 > 0) {
+  // The cap multiplies the error of tanh, which past this would exceed a float16 weight's rounding.
+  constexpr float kWidestFastCap = 50;
+  if (p.softcap_f32 > kWidestFastCap) {
+#pragma unroll
+    for (float& x : s) x = p.softcap_f32 * tanhf(x * p.scale_over_softcap);
+  } else if (p.softcap_f32 > 0) {
 #pragma unroll
     for (float& x : s) x = p.softcap_f32 * fast_tanh(x * p.scale_over_softcap);
   } else {

@@ -1,7 +1,6 @@
 // The matrix product that takes any sizes and strides.
 #pragma once
 
-#include "device/chains.cuh"
 #include "general/matmul_tile.cuh"
 #include "general/panel.cuh"
 
@@ -35,18 +34,16 @@ class Matmul {
     const MatmulTile tile = locate_tile<kWidth, kWidth>(p);
 
     float total[M][4] = {};
-    sum_in_chains<T, 4 * M>(total[0], p.a.shape[1], [&](int first, int last) {
-      for (int k = first; k < last; k += kWidth) {
-        __syncthreads();
-        fill(left, p.a, tile.row, k);
-        fill(right, p.b, k, tile.column);
-        __syncthreads();
-        float sum[M][4] = {};
-        multiply(sum, left, right, min(last - k, kWidth));
+    for (int64_t k = 0; k < p.a.shape[1]; k += kWidth) {
+      __syncthreads();
+      fill(left, p.a, tile.row, k);
+      fill(right, p.b, k, tile.column);
+      __syncthreads();
+      float sum[M][4] = {};
+      multiply(sum, left, right, min(p.a.shape[1] - k, int64_t{kWidth}));
 #pragma unroll
-        for (int i = 0; i < 4 * M; ++i) total[i / 4][i % 4] += sum[i / 4][i % 4];
-      }
-    });
+      for (int i = 0; i < 4 * M; ++i) total[i / 4][i % 4] += sum[i / 4][i % 4];
+    }
 
     T* out = static_cast<T*>(p.out.data) + offset_of(p.out, tile.row, tile.column);
 #pragma unroll
