@@ -131,7 +131,7 @@ class OnlineSoftmax {
   static constexpr bool kFloat16 = std::is_same_v<T, Float16>;
   // A key that outweighs the reference by more than T's precision can be all of the output, which
   // is exact only if that key's weight is. It therefore becomes the reference.
-  static constexpr int kHeadroomBits = kFloat16 ? 12 : 9;
+  static constexpr int kHeadroomBits = kFloat16 ? 13 : 10;
   // Sums of bfloat16 values can reach float32's limit, so their weights are lowered to 1 at most.
   static constexpr int kLoweredBits = kFloat16 ? 0 : kHeadroomBits;
 

@@ -180,12 +180,7 @@ class Attention {
     }
 #pragma unroll
     for (int m = 0; m < M; ++m) {
-#ifdef EXACT
-      if (kSharesKeys)
-        softmax_[m].follow(scores[m], 0);
-      else
-#endif
-        softmax_[m].follow(scores[m]);
+      softmax_[m].follow(scores[m]);
       softmax_[m].rescale(out_[m]);
     }
     // No branch parts the exponentials from the next product, so the two overlap.
