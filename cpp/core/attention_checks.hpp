@@ -3,6 +3,7 @@
 
 #include "call.hpp"
 #include "errors.hpp"
+#include "thread_pool.hpp"
 
 namespace fmha {
 
@@ -20,10 +21,17 @@ inline int64_t key_capacity(const fmha_attention& a) {
   return clamp_to(a.page_table.shape[1] * a.k.shape[2], 0, FMHA_MAX_LENGTH);
 }
 
+// Broadcast index arrays say the same of every sequence, however many there are.
+int64_t distinct_sequences(const Arguments&, int64_t sequences);
+
 // Checks the host-held lengths, starts and pages, and sets max_q_len and max_kv_len.
-void check_lengths(const Arguments&, const AttentionOptions&, fmha_attention&);
+void check_lengths(const Arguments&, const AttentionOptions&, fmha_attention&, Interruption&);
+
+// Refuses a negative value in a host mask, where the checked lengths and the window can see it.
+void check_mask(const fmha_attention&, int64_t distinct_sequences, Interruption&);
 
 // Points `tensor` at an index array as kernels take it, converting it if need be.
-void bind_indices(const Array& array, Argument argument, fmha_tensor& tensor, Call& call);
+void bind_indices(const Array& array, Argument argument, fmha_tensor& tensor, Call& call,
+                  Interruption&);
 
 }  // namespace fmha

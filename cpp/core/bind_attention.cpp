@@ -1,48 +1,18 @@
 // The checks that every call repeats, even through a plan: addresses and contents.
-#include <algorithm>
-
 #include "attention_checks.hpp"
 #include "result.hpp"
 
 namespace fmha {
-namespace {
 
-// An additive mask cast to integers would otherwise hide exactly the wrong keys.
-template <class Integer>
-void require_no_negative(const fmha_tensor& mask) {
-  int64_t size[4];
-  for (int axis = 0; axis < 4; ++axis) size[axis] = mask.stride[axis] ? mask.shape[axis] : 1;
-  for (int64_t sequence = 0; sequence < size[0]; ++sequence) {
-    for (int64_t head = 0; head < size[1]; ++head) {
-      for (int64_t row = 0; row < size[2]; ++row) {
-        const Integer* keys =
-            static_cast<Integer*>(mask.data) + offset_of(mask, sequence, head, row);
-        Integer least = 0;
-        for (int64_t key = 0; key < size[3]; ++key) {
-          least = std::min(least, keys[key * mask.stride[3]]);
-        }
-        if (least == 0) continue;
-        fail(ErrorKind::value, "mask holds ", least,
-             "; expected no negative value: write mask > 0, or pass an additive mask as bias=");
-      }
-    }
-  }
+bool takes_long_to_bind(const Description& description) {
+  const fmha_attention& a = description.problem.attention;
+  const int64_t pages = present(a.page_table) && !a.page_table.on_gpu ? a.page_table.shape[1] : 0;
+  return is_integer(a.mask.dtype) || a.sequences * (1 + pages) > 1 << 16;
 }
 
-void check_mask_values(const fmha_tensor& mask) {
-  if (mask.on_gpu || is_empty(mask)) return;
-  switch (mask.dtype) {
-    case FMHA_INT8: return require_no_negative<int8_t>(mask);
-    case FMHA_INT16: return require_no_negative<int16_t>(mask);
-    case FMHA_INT32: return require_no_negative<int32_t>(mask);
-    case FMHA_INT64: return require_no_negative<int64_t>(mask);
-    default: return;
-  }
-}
-
-}  // namespace
-
-void bind_attention(const Arguments& arguments, const AttentionOptions& options, Call& call) {
+void bind_attention(const Arguments& arguments, const AttentionOptions& options, Call& call,
+                    bool (*poll_interrupt)()) {
+  Interruption interruption(poll_interrupt);
   fmha_attention& a = call.problem.attention;
   call.home = home_of(arguments);
   const std::pair<Argument, fmha_tensor*> inputs[] = {{arg_q, &a.q},
@@ -60,12 +30,14 @@ void bind_attention(const Arguments& arguments, const AttentionOptions& options,
   for (const auto& [argument, tensor] : inputs) {
     if (!arguments[argument]) continue;
     tensor->data = arguments[argument].data;
-    if (is_index(argument)) bind_indices(arguments[argument], argument, *tensor, call);
+    if (is_index(argument))
+      bind_indices(arguments[argument], argument, *tensor, call, interruption);
   }
   const Array& out = destination(arguments, call.fresh_out);
   a.out = to_tensor(out, layout_axes(out.ndim, options));
-  check_lengths(arguments, options, a);
-  check_mask_values(a.mask);
+  check_lengths(arguments, options, a, interruption);
+  if (is_integer(a.mask.dtype))
+    check_mask(a, distinct_sequences(arguments, a.sequences), interruption);
 }
 
 }  // namespace fmha

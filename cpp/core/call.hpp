@@ -39,8 +39,12 @@ struct Call : Description {
 
 // Reads no array's contents.
 void describe_attention(const Arguments&, const AttentionOptions&, Description&);
-// Completes a described call with these arrays' addresses, and checks lengths, pages and `out`.
-void bind_attention(const Arguments&, const AttentionOptions&, Call&);
+// Completes a described call with these arrays' addresses, and checks lengths, pages, the mask and
+// `out`. `poll_interrupt` is as in RunOptions.
+void bind_attention(const Arguments&, const AttentionOptions&, Call&,
+                    bool (*poll_interrupt)() = nullptr);
+// Whether that may read so much that other threads should run meanwhile.
+bool takes_long_to_bind(const Description&);
 
 void validate_matmul(const Arguments&, Call&);
 

@@ -29,12 +29,23 @@ int64_t entry(const Array& array, int64_t row, int64_t column = 0) {
   }
 }
 
+// Counts the steps of a loop over index arrays, and now and then looks for Ctrl-C.
+struct Progress {
+  Interruption& interruption;
+  uint16_t steps = 0;
+
+  void step() {
+    if (++steps == 0 && interruption.check()) fail(ErrorKind::interrupted, "interrupted");
+  }
+};
+
 // The queries or the keys.
 struct Side {
   const Arguments& arguments;
   Argument starts_argument, lengths_argument;
   int64_t capacity;
   const char* capacity_meaning;
+  Progress& progress;
 
   const Array& starts() const { return arguments[starts_argument]; }
   const Array& lengths() const { return arguments[lengths_argument]; }
@@ -45,6 +56,7 @@ struct Side {
 
   // An upper bound where the host does not know it.
   int64_t length(int64_t sequence) const {
+    progress.step();
     const int64_t room = slot(sequence);
     if (!lengths().on_host()) return room;
     const int64_t value = entry(lengths(), sequence);
@@ -84,14 +96,6 @@ struct Side {
   }
 };
 
-// Broadcast index arrays say the same of every sequence, however many there are.
-int64_t distinct_sequences(const Arguments& arguments, int64_t sequences) {
-  for (int index = arg_q_eff_lens; is_index(Argument(index)); ++index) {
-    if (arguments.arrays[index] && arguments.arrays[index].stride[0]) return sequences;
-  }
-  return std::min<int64_t>(sequences, 1);
-}
-
 // Padded queries with shorter keys would shift the diagonal and quietly hide the wrong keys.
 void require_clear_diagonal(const Side& queries, const Side& keys, int64_t sequences) {
   for (int64_t sequence = 0; sequence < sequences; ++sequence) {
@@ -113,7 +117,9 @@ void check_pages(const Side& queries, const Side& keys, int64_t sequences,
     if (rows == 0) continue;
     const int64_t position = diagonal_of(a, rows, length);
     const int64_t first_key = keys_in_window(a, position, position, length).begin;
-    for (int64_t page = first_key / page_size; page < ceil_div(length, page_size); ++page) {
+    const int64_t first = first_key / page_size, end = ceil_div(length, page_size);
+    for (int64_t page = first; page < (table.stride[1] ? end : std::min(end, first + 1)); ++page) {
+      keys.progress.step();
       const int64_t value = entry(table, sequence, page);
       if (value >= 0 && value < pool) continue;
       fail(ErrorKind::value, "page_table[", sequence, ", ", page, "] is ", value,
@@ -136,7 +142,15 @@ void fit_within(const Side& side, Argument argument, int64_t size, const char* u
 
 }  // namespace
 
-void bind_indices(const Array& array, Argument argument, fmha_tensor& tensor, Call& call) {
+int64_t distinct_sequences(const Arguments& arguments, int64_t sequences) {
+  for (int index = arg_q_eff_lens; is_index(Argument(index)); ++index) {
+    if (arguments.arrays[index] && arguments.arrays[index].stride[0]) return sequences;
+  }
+  return std::min<int64_t>(sequences, 1);
+}
+
+void bind_indices(const Array& array, Argument argument, fmha_tensor& tensor, Call& call,
+                  Interruption& interruption) {
   const bool on_gpu = array.place.is_gpu();
   if (on_gpu ? array.dtype != FMHA_INT32 && array.dtype != FMHA_INT64 : !is_integer(array.dtype)) {
     fail(ErrorKind::type, argument_name(argument), " is ", dtype_name(array.dtype), "; expected ",
@@ -147,11 +161,14 @@ void bind_indices(const Array& array, Argument argument, fmha_tensor& tensor, Ca
   const int64_t rows = tensor.stride[0] ? tensor.shape[0] : std::min<int64_t>(tensor.shape[0], 1);
   const int64_t columns =
       tensor.stride[1] ? tensor.shape[1] : std::min<int64_t>(tensor.shape[1], 1);
-  std::vector<int32_t>& narrow = call.converted_indices.emplace_front(rows * columns);
+  std::vector<int32_t>& narrow = call.converted_indices.emplace_front();
+  narrow.reserve(rows * columns);
+  Progress progress{interruption};
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
       // Saturates: check_lengths refuses such a value unless it is in a page slot that is unused.
-      narrow[row * columns + column] = clamp_to(entry(array, row, column), INT32_MIN, INT32_MAX);
+      narrow.push_back(clamp_to(entry(array, row, column), INT32_MIN, INT32_MAX));
+      progress.step();
     }
   }
   tensor.data = narrow.data();
@@ -160,11 +177,18 @@ void bind_indices(const Array& array, Argument argument, fmha_tensor& tensor, Ca
   tensor.stride[1] = columns > 1;
 }
 
-void check_lengths(const Arguments& arguments, const AttentionOptions& options, fmha_attention& a) {
+void check_lengths(const Arguments& arguments, const AttentionOptions& options, fmha_attention& a,
+                   Interruption& interruption) {
+  Progress progress{interruption};
   const bool paged = present(a.page_table);
-  const Side queries{arguments, arg_seqstart_q, arg_q_eff_lens, a.q.shape[2], "the length of q"};
-  const Side keys{arguments, arg_seqstart_k, arg_kv_eff_lens, key_capacity(a),
-                  paged ? "all that a row of page_table holds" : "the length of k"};
+  const Side queries{arguments,    arg_seqstart_q,    arg_q_eff_lens,
+                     a.q.shape[2], "the length of q", progress};
+  const Side keys{arguments,
+                  arg_seqstart_k,
+                  arg_kv_eff_lens,
+                  key_capacity(a),
+                  paged ? "all that a row of page_table holds" : "the length of k",
+                  progress};
   const int64_t sequences = distinct_sequences(arguments, a.sequences);
   a.max_q_len = queries.longest(sequences);
   a.max_kv_len = keys.longest(sequences);

@@ -121,3 +121,18 @@ def test_pinned_empty_refuses_what_it_cannot_hold():
 def test_pinned_empty_names_a_bad_shape(shape):
     with pytest.raises(ValueError, match="shape is"):
         fm.pinned_empty(shape, np.float32)
+
+
+def test_with_lengths_on_the_gpu_all_of_a_host_mask_is_checked(gpu):
+    q, k, v = qkv()
+    mask, lengths = np.ones((16, 24), np.int8), np.array([20, 20], np.int32)
+    mask[0, 23] = -1
+    check(
+        fm.attention(q, k, v, mask=mask, kv_eff_lens=lengths, device=gpu),
+        q,
+        k,
+        v,
+        kv_eff_lens=lengths,
+    )
+    with pytest.raises(ValueError, match="mask holds -1"):
+        fm.attention(q, k, v, mask=mask, kv_eff_lens=fm.to_device(lengths, gpu))

@@ -122,7 +122,10 @@ cdef extern from "call.hpp" namespace "fmha" nogil:
     void describe_attention(
         const Arguments&, const AttentionOptions&, Description&
     ) except +raise_error
-    void bind_attention(const Arguments&, const AttentionOptions&, Call&) except +raise_error
+    void bind_attention(
+        const Arguments&, const AttentionOptions&, Call&, cpp_bool (*)() noexcept nogil
+    ) except +raise_error
+    bint takes_long_to_bind(const Description&)
     void validate_matmul(const Arguments&, Call&) except +raise_error
 
 

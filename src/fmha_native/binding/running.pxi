@@ -27,12 +27,20 @@ cdef cpp_bool poll_signals() noexcept nogil:
         return run_signal_handlers() != 0
 
 
+cdef inline void hear_signals(Invocation call) noexcept:
+    if PyThread_get_thread_ident() == main_thread:
+        call.run_options.poll_interrupt = poll_signals
+
+
 cdef inline int bind_attention(Invocation call) except -1:
-    if core.is_integer(call.arguments.arrays[<int>core.arg_mask].dtype):
-        with nogil:  # the whole mask is read, in search of a negative value
-            core.bind_attention(call.arguments, call.options, call.checked)
-    else:
-        core.bind_attention(call.arguments, call.options, call.checked)
+    if not core.takes_long_to_bind(call.checked):
+        core.bind_attention(call.arguments, call.options, call.checked, NULL)
+        return 0
+    hear_signals(call)
+    with nogil:
+        core.bind_attention(
+            call.arguments, call.options, call.checked, call.run_options.poll_interrupt
+        )
     return 0
 
 
@@ -100,8 +108,7 @@ cdef run_once(Invocation call, core.Choice choice):
         lse = new_result(call, choice, &call.checked.fresh_lse, &lse_address)
     call.checked.set_results(out_address, lse_address)
 
-    if PyThread_get_thread_ident() == main_thread:
-        call.run_options.poll_interrupt = poll_signals
+    hear_signals(call)
     call.run_options.kernel_seconds = kernel_clock
     if call.checked.home.is_gpu():
         call.run_options.lender.lend = lend
