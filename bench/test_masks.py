@@ -1,4 +1,4 @@
-"""A signed integer mask, which is searched for negative values, beside the same mask as booleans."""
+"""A signed integer mask, which is searched for negative values, beside a boolean one."""
 
 from functools import partial
 

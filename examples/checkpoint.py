@@ -18,6 +18,16 @@ def locate(model):
     return Path(snapshot_download(model, allow_patterns=files))
 
 
+def load_tokenizer(folder, limit):
+    """One that never pads, and cuts a text at `limit` tokens unless that is None."""
+    # These two settings are alike in every release's file, but not in its methods.
+    cut = {"max_length": limit, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
+    settings = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    settings |= {"padding": None, "truncation": limit and cut}
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from 1.0 on
+
+
 class Checkpoint:
     def __init__(self, model):
         folder = locate(model)
@@ -26,8 +36,7 @@ class Checkpoint:
             name.removeprefix("transformer."): array
             for name, array in load_file(folder / "model.safetensors").items()
         }
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
+        self.tokenizer = load_tokenizer(folder, self.config.get("max_position_embeddings"))
 
     def linear(self, name, x, transposed=False):
         weight = self.weights[f"{name}.weight"]

@@ -41,7 +41,6 @@ def encoder_layer(model, name, x, starts):
 
 def embed(model, sentences):
     """One unit vector for each sentence."""
-    model.tokenizer.enable_truncation(model.config["max_position_embeddings"])
     tokens = [encoding.ids for encoding in model.tokenizer.encode_batch(sentences)]
     starts = np.cumsum([0, *map(len, tokens)], dtype=np.int32)
     positions = np.concatenate([np.arange(len(ids)) for ids in tokens])

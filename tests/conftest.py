@@ -19,9 +19,14 @@ def pytest_addoption(parser):
     add("--long", action="store_true", help="larger shapes and many more random cases")
     add("--cases", type=int, help="how many random cases the property tests share")
     add("--seed", type=int, default=0, help="the seed of the random cases")
+    add("--passed-before", help="a file of tests to leave out, which gains those that pass now")
 
 
 def pytest_configure(config):
+    if record := config.getoption("passed_before"):
+        from passed_before import PassedBefore
+
+        config.pluginmanager.register(PassedBefore(record))
     config.addinivalue_line("markers", "large: too much work for --small")
     for path in config.getoption("load_plugin"):
         from fmha_native import _core

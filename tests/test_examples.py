@@ -56,6 +56,31 @@ def test_greedy_tokens_agree_with_transformers(transformers):
     assert actual == [ids[0, -16:].tolist() for ids in expected]
 
 
+def test_known_embeddings():
+    """Their first channels, from transformers. The longest sentence is cut at 512 tokens."""
+    example, folder = load("embed_sentences")
+    known = {
+        "The cat sleeps.": [0.09299, 0.01354, -0.02473, 0.09489],
+        "Interest rates rose again in March.": [0.04247, -0.08686, 0.00280, 0.01959],
+        "": [-0.11884, 0.04830, -0.00255, -0.01101],
+        "so many words " * 60: [0.00706, -0.07120, -0.02642, -0.05988],
+        "so many words " * 200: [-0.04040, -0.07292, -0.01938, -0.05478],
+    }
+    actual = example.embed(example.Checkpoint(folder), list(known))
+    np.testing.assert_allclose(actual[:, :4], list(known.values()), rtol=0, atol=1e-4)
+
+
+def test_known_text(capsys):
+    """From transformers' greedy search."""
+    load("generate_text")[0].main(["--tokens", "16"])
+    known = [
+        "The best way to learn a language is to learn it from the language itself." + "\n" * 8,
+        "In 1969, the United States Supreme Court ruled that the government's use of force "
+        "against the people",
+    ]
+    assert capsys.readouterr().out.splitlines() == [repr(text) for text in known]
+
+
 def test_embedding_script_pairs_like_sentences(capsys):
     load("embed_sentences")[0].main([])
     lines = capsys.readouterr().out.splitlines()

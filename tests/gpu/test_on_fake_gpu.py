@@ -30,3 +30,5 @@ def test_on_fake_gpu(library, platform, tests):
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
+    if "could not import" in run.stdout:  # so that this does not count as a whole pass
+        pytest.skip("some tests on the fake GPU need a package that is not installed")
