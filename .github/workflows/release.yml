@@ -20,7 +20,7 @@ jobs:
         run: test -f "dist/fmha_native-${GITHUB_REF_NAME#v}.tar.gz"
       - uses: actions/upload-artifact@v4
         with:
-          name: sdist
+          name: base-sdist
           path: dist/*.tar.gz
 
   base:
@@ -37,12 +37,13 @@ jobs:
           path: dist/*.whl
 
   # Each vendor's own image, on a system as old as manylinux_2_28. No GPU is needed.
+  # CUDA 13 would shut out every NVIDIA driver before 580.
   arch:
     strategy:
       matrix:
         arch: [gfx90a, gfx942, gfx950, gfx1201, sm80, sm90]
     runs-on: ubuntu-24.04
-    container: ${{ startsWith(matrix.arch, 'sm') && 'nvidia/cuda:13.0.1-devel-rockylinux8' || 'rocm/dev-almalinux-8:7.0' }}
+    container: ${{ startsWith(matrix.arch, 'sm') && 'nvidia/cuda:12.9.1-devel-rockylinux8' || 'rocm/dev-almalinux-8:7.0' }}
     defaults:
       run:
         shell: bash
@@ -62,7 +63,7 @@ jobs:
       - run: auditwheel repair --plat manylinux_2_28_x86_64 --wheel-dir dist built/*.whl
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.arch }}
+          name: ${{ matrix.arch }}-wheel
           path: dist/*.whl
 
   check:
@@ -82,16 +83,22 @@ jobs:
       - name: Check that all six libraries load side by side
         run: fmha-native info --json | jq -e '[.plugins[] | select(.kernels > 0)] | length == 6'
 
+  # PyPI ties a pending publisher to one project, so each project has an environment of its own.
   publish:
     if: github.event_name == 'push'
     needs: [sdist, check]
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [base, gfx90a, gfx942, gfx950, gfx1201, sm80, sm90]
     runs-on: ubuntu-24.04
-    environment: pypi
+    environment: pypi-${{ matrix.part }}
     permissions:
       id-token: write
     steps:
       - uses: actions/download-artifact@v4
         with:
+          pattern: ${{ matrix.part }}-*
           path: dist
           merge-multiple: true
       - uses: pypa/gh-action-pypi-publish@release/v1

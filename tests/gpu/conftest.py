@@ -7,7 +7,9 @@ import pytest
 import fmha_native as fm
 
 FAKE_PLATFORM = os.environ.get("FMHA_FAKE_GPU")
-collect_ignore = ["real", "test_on_fake_gpu.py"] if FAKE_PLATFORM else ["fake"]
+collect_ignore = (
+    ["real", "test_driver_versions.py", "test_on_fake_gpu.py"] if FAKE_PLATFORM else ["fake"]
+)
 
 
 @pytest.fixture

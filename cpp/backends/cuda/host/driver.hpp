@@ -35,6 +35,9 @@ struct Driver {
 extern Driver driver;
 fmha_status open_driver(fmha_message* error);
 
+// `version` is written as CUDA_VERSION is, and `user` names what needs it.
+bool driver_supports(int version, const char* user, fmha_message* why);
+
 fmha_status report(CUresult result, const char* action, fmha_message* error);
 
 inline fmha_status check(CUresult result, const char* action, fmha_message* error) {
