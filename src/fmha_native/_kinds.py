@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import Any
 
@@ -54,6 +54,9 @@ class Kind:
 class _Torch(Kind):
     knows_streams = True
 
+    def __init__(self) -> None:
+        self._forward_ad = sys.modules["torch"].autograd.forward_ad
+
     def exchange_api(self, array_type: type) -> object:
         # It knows nothing of what a subclass overrides.
         torch = sys.modules["torch"]
@@ -83,10 +86,6 @@ class _Torch(Kind):
             raise TypeError("it is inside a torch.func transform, and there is no backward pass")
         if self._forward_ad.unpack_dual(array).tangent is not None:
             raise TypeError("it has a tangent, and there are no forward-mode gradients; detach it")
-
-    @cached_property
-    def _forward_ad(self) -> Any:
-        return sys.modules["torch"].autograd.forward_ad
 
     def exporting_from(self, gpu_index: int) -> AbstractContextManager[object]:
         # torch exports only from the current GPU.
@@ -167,15 +166,14 @@ class _Jax(Kind):
         return jax.numpy.from_dlpack(result)  # a new array, which waits for the kernel
 
 
-_KINDS = {"torch": _Torch(), "cupy": _CuPy(), "jax": _Jax(), "jaxlib": _Jax()}
-_OTHER = Kind()
+_KINDS = {"torch": _Torch, "cupy": _CuPy, "jax": _Jax, "jaxlib": _Jax}
 
 
 def kind_of(array: object) -> Kind:
     for ancestor in type(array).__mro__:
         if kind := _KINDS.get(ancestor.__module__.partition(".")[0]):
-            return kind
-    return _OTHER
+            return kind()
+    return Kind()
 
 
 def empty_pools(gpu_index: int) -> bool:
