@@ -73,7 +73,7 @@ def test_an_infinite_value_shows(target):
 @large
 @pytest.mark.usefixtures("_not_reblocked")
 @prefill_and_decode
-@pytest.mark.parametrize("lead", [7.5, 9, 11, 16])
+@pytest.mark.parametrize("lead", [5.4, 6.8, 7.5, 8.9, 9.5, 16])
 def test_a_late_key_takes_nearly_all_the_weight(target, rows, lead):
     """It leads one early key. Plain attention rounds its probability to 1, and is almost exact."""
 
@@ -83,6 +83,20 @@ def test_a_late_key_takes_nearly_all_the_weight(target, rows, lead):
         k[..., 0, 0], k[..., -1, 0] = 0, lead
 
     check_changed(target, one_head(4 * rows, 512, spread=0.1), plant)
+
+
+@large
+@pytest.mark.usefixtures("_not_reblocked")
+@pytest.mark.parametrize("rise", [0.03, 1, 10])
+def test_each_key_outweighs_the_last(target, rise):
+    """Weights that were rounded anew whenever the maximum moved would drift."""
+
+    def plant(call):
+        q, k = call["q"], call["k"]
+        q[..., 0] = np.linspace(0.5, 1, q.shape[2]) * q.shape[-1] ** 0.5
+        k[..., 0] = np.linspace(0, rise, k.shape[2])
+
+    check_changed(target, one_head(64, 512, spread=0.01), plant)
 
 
 @pytest.mark.usefixtures("_not_reblocked")

@@ -31,9 +31,6 @@ constexpr auto kExp2 = [] {
   for (int i = 0; i < 14; term *= 0.693147180559945309417L / ++i) taylor.coefficient[i] = term;
   return taylor;
 }();
-#elif FMHA_ARITHMETIC_BF16
-// Minimax, within 9e-5: the weights are about to be rounded to within 4e-3.
-constexpr Polynomial<4> kExp2{{1, 0.695116798, 0.227644941, 0.0770670879}};
 #elif FMHA_VECTOR_BYTES == 64
 // Minimax, within 1e-7.
 constexpr Polynomial<6> kExp2{
@@ -43,16 +40,23 @@ constexpr Polynomial<6> kExp2{
     {1, 0.693146978, 0.240222421, 0.0555073375, 0.00967151288, 0.00132647274}};
 #endif
 
+#if FMHA_ARITHMETIC_BF16
+// Minimax, within 9e-5: the weights are about to be rounded to within 4e-3.
+constexpr Polynomial<4> kExp2OfWeights{{1, 0.695116798, 0.227644941, 0.0770670879}};
+#else
+constexpr auto kExp2OfWeights = kExp2;
+#endif
+
 // Replaces each x <= 0 by 2^x. Gives 0 for -inf and keeps NaN. Several vectors go through each
 // stage together, since one alone would wait on its long chain of steps.
-template <int n>
+template <const auto& polynomial = kExp2, int n>
 FMHA_INLINE void exp2(Vec (&x)[n]) {
   Vec fraction[n], power[n];
 #if FMHA_VECTOR_BYTES == 64
   constexpr int kMode =
       (kExp2RoundsDown ? _MM_FROUND_TO_NEG_INF : _MM_FROUND_TO_NEAREST_INT) | _MM_FROUND_NO_EXC;
   FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] = FMHA_X86(reduce)(x[i], kMode);
-  kExp2.evaluate(fraction, power);
+  polynomial.evaluate(fraction, power);
   FMHA_UNROLL for (int i = 0; i < n; ++i) {
     x[i] = FMHA_X86(scalef)(power[i], kExp2RoundsDown ? x[i] : x[i] - fraction[i]);
   }
@@ -65,7 +69,7 @@ FMHA_INLINE void exp2(Vec (&x)[n]) {
   FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] = max(splat(-kBias), x[i]);
   FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] = fraction[i] + kRounder;
   FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] -= x[i] - kRounder;
-  kExp2.evaluate(fraction, power);
+  polynomial.evaluate(fraction, power);
   FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] =
       power[i] * Vec(UnsignedWords(x[i]) << kMantissaBits);
 #endif

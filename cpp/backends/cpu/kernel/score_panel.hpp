@@ -20,6 +20,8 @@ using Strips = Strip[3];
 
 // Matrix instructions outrun the cache, so their scores are best used up a few keys at a time.
 constexpr bool kWeighsInChunks = kRowStep > 1;
+// Weights are then lowered by this many bits, which leaves room for scores above the maximum.
+constexpr int kLoweredBits = kWeighsInChunks ? 5 : 0;
 
 class ScorePanel {
  public:
@@ -115,13 +117,12 @@ class ScorePanel {
     }
   }
 
-  // Does the work of `score` and `weigh` in one pass, by leaving each row's maximum where it is, or
-  // where its first keys put it, so that nothing needs rescaling. Returns false, with the sums and
-  // maxima untouched, if the scores need adjusting or their weights come to more than 1 a key. Such
-  // weights could overflow the sums of values, and a key that outweighs all others must weigh 1.
+  // Does the work of `score` and `weigh` in one pass, or returns false if scores need adjusting. A
+  // row's maximum stays where its first keys put it until a chunk's weights pass 1 a key. More
+  // could overflow the sums of values, or leave inexact a key that outweighs all others.
   template <int vectors>
   FMHA_NOINLINE bool weigh_in_chunks(Strip strip, Product product, Real* maxima, Real* sums,
-                                     Lookahead& lookahead) const {
+                                     Real* keep, Lookahead& lookahead) const {
     if (scoring_.adjusts || hides_) return false;
     Vec maximum[vectors] = {}, sum[vectors] = {};
     product.c = chunk_;
@@ -130,23 +131,28 @@ class ScorePanel {
          key += kKeyStep, product.a += kKeyStep * product.a_pitch) {
       multiply(product, lookahead);
       FMHA_UNROLL for (int v = 0; key == 0 && v < vectors; ++v) {
-        Vec first = maximum[v] = load(maxima + v * kLanes);
+        maximum[v] = load(maxima + v * kLanes);
         const Words unseen = load(sums + v * kLanes) == 0;
-        if (!bits_of(unseen)) continue;
-        for (int j = 0; j < kKeyStep; ++j)
-          first = max(load(chunk_ + j * kPanel + v * kLanes), first);
-        maximum[v] = unseen ? first : maximum[v];
+        if (bits_of(unseen)) maximum[v] = unseen ? chunk_maximum(v, maximum[v]) : maximum[v];
       }
       Vec part[vectors] = {};
       exponentiate(chunk_, data(strip) + key / kPerOperand * kPanel, kKeyStep, maximum, part);
       FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
+        const Words heavy = part[v] > Real(kKeyStep);
+        if (bits_of(heavy)) [[unlikely]] {
+          const Vec raised = heavy ? chunk_maximum(v, maximum[v]) : maximum[v];
+          const Vec factor = scoring_.weight(maximum[v], raised);
+          part[v] = weigh_again(strip, v, key, raised, factor);
+          store(keep + v * kLanes, load(keep + v * kLanes) * factor);
+          maximum[v] = raised;
+          sum[v] *= factor;
+        }
         sum[v] += part[v];
-        if (bits_of(sum[v] > Real(strip.keys()))) return false;
       }
     }
     FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
       store(maxima + v * kLanes, maximum[v]);
-      store(sums + v * kLanes, load(sums + v * kLanes) + sum[v]);
+      store(sums + v * kLanes, fma(load(sums + v * kLanes), load(keep + v * kLanes), sum[v]));
     }
     return true;
   }
@@ -163,15 +169,38 @@ class ScorePanel {
     for (const Real* end = from + keys * kPanel; from < end; from += 2 * kPanel) {
       Vec weights[2 * vectors];
       FMHA_UNROLL for (int i = 0; i < 2 * vectors; ++i) {
-        weights[i] = scoring.exponent(load(from + i % 2 * kPanel + i / 2 * kLanes), maximum[i / 2]);
+        weights[i] = scoring.exponent<kLoweredBits>(load(from + i % 2 * kPanel + i / 2 * kLanes),
+                                                    maximum[i / 2]);
       }
-      exp2(weights);
+      exp2<kExp2OfWeights>(weights);
       FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
         sum[v] += weights[2 * v] + weights[2 * v + 1];
         store_operands(to + v * kLanes, weights[2 * v], weights[2 * v + 1]);
       }
       to += 2 / kPerOperand * kPanel;
     }
+  }
+
+  FMHA_INLINE Vec chunk_maximum(int v, Vec least) const {
+    Vec even = least, odd = least;
+    for (int j = 0; j < kKeyStep; j += 2) {
+      even = max(load(chunk_ + j * kPanel + v * kLanes), even);
+      odd = max(load(chunk_ + (j + 1) * kPanel + v * kLanes), odd);
+    }
+    return max(even, odd);
+  }
+
+  // For one vector: scales the pairs of bfloat16 weights before `key`, and returns the sum of the
+  // chunk's new ones.
+  FMHA_NOINLINE Vec weigh_again(Strip strip, int v, int key, Vec maximum, Vec factor) const {
+    Real* to = data(strip) + v * kLanes;
+    for (int j = 0; j < key; j += 2, to += kPanel) {
+      const Words pair = load<Words>(to);
+      store_operands(to, Vec(pair << 16) * factor, Vec(pair & ~0xffff) * factor);
+    }
+    Vec sum[1] = {};
+    exponentiate(chunk_ + v * kLanes, to, kKeyStep, {maximum}, sum);
+    return sum[0];
   }
 
   // Notes which arrays must be read, and returns `keys` less the words at its ends that they hide.

@@ -36,10 +36,17 @@ class Scoring {
   }
 
   // Subtracting first makes the largest weight exactly 1, however large the scores.
+  template <int lowered_bits = 0>
   FMHA_INLINE Vec exponent(Vec score, Vec maximum) const {
+    if constexpr (lowered_bits)
+      return fma(score - maximum, splat(to_exponent_), splat(-lowered_bits));
     return (score - maximum) * to_exponent_;
   }
   FMHA_INLINE Vec weight(Vec score, Vec maximum) const { return exp2(exponent(score, maximum)); }
+  // The score whose weight is 1, where that of `maximum` has been lowered by some bits.
+  FMHA_INLINE Vec raised(Vec maximum, int bits) const {
+    return bits ? maximum + bits / to_exponent_ : maximum;
+  }
 
   double logit(Real score) const { return score * unit_; }
 

@@ -132,7 +132,7 @@ class Tiled {
         store(keep + lane, splat(1));
       }
       if constexpr (kWeighsInChunks) {
-        if (scores_.weigh_in_chunks<vectors>(strip, product, maxima_ + row, sums_ + row,
+        if (scores_.weigh_in_chunks<vectors>(strip, product, maxima_ + row, sums_ + row, keep,
                                              lookahead_))
           return;
       }
@@ -164,8 +164,8 @@ class Tiled {
       const int count = lesser(kLanes, task.rows - row);
       char* targets[kLanes];
       for (int i = 0; i < count; ++i) targets[i] = results.values(row + i, rows_[row + i]);
-      const Vec factor =
-          results.close(row, rows_ + row, count, load(maxima_ + row), load(sums_ + row));
+      const Vec reference = scoring_.raised(load(maxima_ + row), kLoweredBits);
+      const Vec factor = results.close(row, rows_ + row, count, reference, load(sums_ + row));
       with_element(results.format.dtype, [&]<class Element>() {
         unpack_lanes<Element>(results.format, outputs_ + lane_of(row, channels_), factor, targets,
                               count);

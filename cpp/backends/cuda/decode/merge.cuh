@@ -101,12 +101,9 @@ class Merge {
     const Real factor =
         total.softmax.finish(p, work.q.batch, row.head, work.q.start + row.index, channel(0) == 0);
 #pragma unroll
-    for (Real& x : total.out) x *= factor;
-    keep_finite<T>(total.out);
-#pragma unroll
     for (int c = 0; c < kOwn; ++c) {
       if (channel(c) < p.out.shape[3]) {
-        to[channel(c) * p.out.stride[3]] = narrow<T>(total.out[c]);
+        to[channel(c) * p.out.stride[3]] = narrow_mean<T>(total.out[c] * factor);
       }
     }
   }

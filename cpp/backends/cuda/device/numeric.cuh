@@ -52,19 +52,27 @@ FMHA_DEVICE T narrow(Wide x) {
   }
 }
 
-// Rounded weights can add up to more than 1, which must not take a mean of finite values of type T
-// to infinity. Only float16 comes near its limit.
-template <class T, class Real, int N>
-FMHA_DEVICE void keep_finite(Real (&means)[N]) {
-  if constexpr (std::is_same_v<T, Float16>) {
-    constexpr float kLargest = 65504;
-    float largest = 0;
-#pragma unroll
-    for (float x : means) largest = fmaxf(largest, fabsf(x));
-    if (largest <= kLargest) return;
-#pragma unroll
-    for (float& x : means) x = isfinite(x) ? fminf(fmaxf(x, -kLargest), kLargest) : x;
-  }
+// Rounded weights can add up to more than 1, which must not take a mean of finite values to
+// infinity. Only float16 comes near its limit.
+template <class T>
+constexpr bool kMeansCanOverflow = std::is_same_v<T, Float16>;
+
+FMHA_DEVICE uint32_t pack_finite_float16(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+template <class T>
+FMHA_DEVICE uint32_t pack_means(float low, float high) {
+  const bool saturates = kMeansCanOverflow<T> && isfinite(low + high);
+  return saturates ? pack_finite_float16(low, high) : pack<T>(low, high);
+}
+
+template <class T, class Real>
+FMHA_DEVICE T narrow_mean(Real x) {
+  if constexpr (sizeof(T) == 2) return T{static_cast<uint16_t>(pack_means<T>(x, 0))};
+  return narrow<T>(x);
 }
 
 // A finite value stays finite.

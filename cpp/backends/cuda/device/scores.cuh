@@ -56,7 +56,7 @@ FMHA_DEVICE void apply_options(float (&s)[N], const Problem& p, const RowOptions
                                int first_key, int kv_len) {
   // The cap multiplies the error of tanh, which past this would exceed a float16 weight's rounding.
   constexpr float kWidestFastCap = 50;
-  if (__builtin_expect(p.softcap_f32 > kWidestFastCap, 0)) {
+  if (p.softcap_f32 > kWidestFastCap) [[unlikely]] {
 #pragma unroll
     for (float& x : s) x = p.softcap_f32 * tanhf(x * p.scale_over_softcap);
   } else if (p.softcap_f32 > 0) {

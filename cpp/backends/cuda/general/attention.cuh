@@ -41,8 +41,8 @@ class Attention {
     if (!decode::claim_work<T>(job, work, [] {})) return;
     Attention block(job, work, *reinterpret_cast<Shared*>(memory));
     EarlierChains earlier;
-    in_chains<kChainTerms<T>>(
-        work.keys.begin, work.keys.end, [&](int first, int last) { block.attend(first, last); },
+    in_chains<kChainTerms<T>, kKeys>(
+        work.keys.begin, work.keys.end, [&](int key) { block.attend_tile(key); },
         [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
     block.store();
   }
@@ -76,13 +76,11 @@ class Attention {
     });
   }
 
-  FMHA_DEVICE void attend(int first, int last) {
-    for (int key = first; key < last; key += kKeys) {
-      find_keys(key);
-      multiply_keys();
-      if (has_rows()) weigh(key);
-      multiply_values(min(last - key, kKeys));
-    }
+  FMHA_DEVICE void attend_tile(int key) {
+    find_keys(key);
+    multiply_keys();
+    if (has_rows()) weigh(key);
+    multiply_values(min(work_.keys.end - key, kKeys));
   }
 
   FMHA_DEVICE void set_aside(EarlierChains& earlier) {

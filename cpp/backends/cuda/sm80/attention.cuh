@@ -109,9 +109,12 @@ class Attention {
     prepare();
     EarlierChains<kDimV / 2> earlier[M];
     int stage = 0;
-    in_chains<kChainTerms<T>*(kKeys / kWarpKeys)>(
+    in_chains<kKeys / kWarpKeys * kChainTerms<T>, kKeys>(
         work_.keys.begin, work_.keys.end,
-        [&](int first, int last) { attend_keys(first, last, stage); },
+        [&](int key) {
+          attend_tile(key, stage);
+          stage = (stage + 1) % kStages;
+        },
         [&] {
 #pragma unroll
           for (int m = 0; m < M; ++m) softmax_[m].set_aside(out_[m], earlier[m]);
@@ -122,22 +125,18 @@ class Attention {
         });
   }
 
-  FMHA_DEVICE void attend_keys(int first, int last, int& stage) {
-#pragma unroll 1
-    for (int key = first; key < last; key += kKeys) {
-      const int own_key = key + warp_key();
-      await_tile();
-      fetch_values(key + (kStages - 1) * kKeys, (stage + kStages - 1) % kStages);
-      const bool wanted = !kOptions || sees_any(own_key);
-      Scores scores = {};
-      if (wanted) multiply_keys(scores, key_tile(stage));
-      await_tile();
-      fetch_keys(key + kStages * kKeys, stage);
-      if (wanted) {
-        weigh(scores, own_key);
-        multiply_values(scores, value_tile(stage));
-      }
-      stage = (stage + 1) % kStages;
+  FMHA_DEVICE void attend_tile(int key, int stage) {
+    const int own_key = key + warp_key();
+    await_tile();
+    fetch_values(key + (kStages - 1) * kKeys, (stage + kStages - 1) % kStages);
+    const bool wanted = !kOptions || sees_any(own_key);
+    Scores scores = {};
+    if (wanted) multiply_keys(scores, key_tile(stage));
+    await_tile();
+    fetch_keys(key + kStages * kKeys, stage);
+    if (wanted) {
+      weigh(scores, own_key);
+      multiply_values(scores, value_tile(stage));
     }
   }
 

@@ -43,9 +43,8 @@ FMHA_DEVICE void store_rows(const Job& job, const Work& work, int tile_row, int 
 #pragma unroll
     for (int i = 2 * half; i < N; i += 4) {
       if (column_of(i) < channels - channel) {
-        float means[2] = {out[i] * factor, out[i + 1] * factor};
-        keep_finite<T>(means);
-        *reinterpret_cast<uint32_t*>(to + column_of(i)) = pack<T>(means[0], means[1]);
+        *reinterpret_cast<uint32_t*>(to + column_of(i)) =
+            pack_means<T>(out[i] * factor, out[i + 1] * factor);
       }
     }
   }

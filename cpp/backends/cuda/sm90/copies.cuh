@@ -79,21 +79,21 @@ FMHA_DEVICE void wait_for_stores() {
 }
 
 // Narrows one panel of a warp's accumulator into shared memory.
-template <class T, int N>
+template <auto kPack, int N>
 FMHA_DEVICE void stage_panel(const float (&accumulator)[N], int panel, uint32_t to) {
 #pragma unroll
   for (int block = 0; block < 4; ++block) {
     const float* x = accumulator + 32 * panel + 8 * block;
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                      to + matrix_offset(block)),
-                 "r"(pack<T>(x[0], x[1])), "r"(pack<T>(x[2], x[3])), "r"(pack<T>(x[4], x[5])),
-                 "r"(pack<T>(x[6], x[7]))
+                 "r"(kPack(x[0], x[1])), "r"(kPack(x[2], x[3])), "r"(kPack(x[4], x[5])),
+                 "r"(kPack(x[6], x[7]))
                  : "memory");
   }
 }
 
 // Stores a warp's accumulator through its own kStaged panels of shared memory.
-template <class T, int kStaged, int N>
+template <auto kPack, int kStaged, int N>
 FMHA_DEVICE void store_rows(const float (&accumulator)[N], const RowMap& map, Rows rows,
                             int channel, uint32_t staging) {
   const Coordinates at(map, rows);
@@ -103,7 +103,7 @@ FMHA_DEVICE void store_rows(const float (&accumulator)[N], const RowMap& map, Ro
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < kStaged; ++i)
-      stage_panel<T>(accumulator, first + i, staging + i * kStagedPanelBytes);
+      stage_panel<kPack>(accumulator, first + i, staging + i * kStagedPanelBytes);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncwarp();
     if (elect()) {

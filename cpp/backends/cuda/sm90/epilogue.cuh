@@ -28,14 +28,28 @@ FMHA_DEVICE void close_softmax(const Softmax& softmax, const Problem& p, const J
   }
 }
 
+// A value that is not finite spoils its channel in every row, so one row of each thread tells.
+template <int N>
+FMHA_DEVICE bool values_were_finite(const float (&o)[N]) {
+  float total = 0;
+#pragma unroll
+  for (int i = 0; i < N; i += 4) total = fmaf(o[i], o[i + 1], total);
+  return __all_sync(kAllLanes, isfinite(total));
+}
+
 template <class L>
 FMHA_DEVICE void write_output(float (&o)[L::kDv / 2], const float (&factors)[2],
                               const AttentionParams& params, const Job& job, int row,
                               uint32_t staging) {
+  using T = typename L::T;
+  const bool saturates = kMeansCanOverflow<T> && values_were_finite(o);
   scale_rows(o, factors);
-  keep_finite<typename L::T>(o);
-  store_rows<typename L::T, L::kStaged>(o, params.out, query_rows(params.problem, job, row), 0,
-                                        staging);
+  const Rows rows = query_rows(params.problem, job, row);
+  if (saturates) [[likely]] {
+    store_rows<pack_finite_float16, L::kStaged>(o, params.out, rows, 0, staging);
+  } else {
+    store_rows<pack<T>, L::kStaged>(o, params.out, rows, 0, staging);
+  }
 }
 
 }  // namespace fmha::cuda::sm90

@@ -23,9 +23,9 @@ class Consumer {
     next_step();
     for (bool has_weights = false;;) {
       const uint32_t step = step_;
+      factors_[0] = factors_[1] = 0;  // or they would hold registers throughout
+      if (kClosesEarly && step & kFirst && jobs_begun_ > 0) close_job(job());
       if (step & kFirst) begin_job();
-      if (step & kTakeBack) softmax_.take_back(o_, earlier);
-      if (step & kSetAside) softmax_.set_aside(o_, earlier);
       // The compiler keeps products asynchronous only in straight code, so each case has its own.
       if (step & kVisible) {
         has_weights ? run_step<true, true>() : run_step<true, false>();
@@ -37,6 +37,11 @@ class Consumer {
       }
       if (step & kStop) break;
       has_weights = step & kVisible;
+      // At the top of the loop, this would be in the way of every job's first step.
+      if (step_ & (kTakeBack | kSetAside)) [[unlikely]] {
+        if (step_ & kTakeBack) softmax_.take_back(o_, earlier);
+        if (step_ & kSetAside) softmax_.set_aside(o_, earlier);
+      }
     }
     wait_for_stores();
   }
@@ -46,6 +51,9 @@ class Consumer {
   using Softmax = OnlineSoftmax<T, L::kOptions>;
   using Slot = Cursor<L::kSlots>;
   static constexpr int kScores = L::kKeys / 2;
+  // A job is best closed under the next one's first product. But that takes a copy of the code in
+  // each kind of step, and float16's longer copies are slower than one ahead of them all.
+  static constexpr bool kClosesEarly = kMeansCanOverflow<T>;
 
   static FMHA_DEVICE bool is_steady(uint32_t step) {
     return (step & (kFirst | kVisible | kTakeBack | kSetAside)) == kVisible;
@@ -76,6 +84,10 @@ class Consumer {
     }
   }
 
+  FMHA_DEVICE void close_job(const Job& job) {
+    close_softmax(softmax_, params_.problem, job, warp_row(job), factors_);
+  }
+
   // kSteady: the step is in the middle of a job, and bets that the maximum has not grown much.
   // Options can make scores climb from tile to tile, so their kernels never do.
   template <bool kHasKeys, bool kHasWeights, bool kSteady = false>
@@ -83,7 +95,7 @@ class Consumer {
     const uint32_t step = step_;
     const bool first = !kSteady && step & kFirst, ends_job = first && jobs_begun_ > 1;
     const Slot v_slot = cursor_.advance();
-    float s[kScores], factors[2];
+    float s[kScores];
 
     turns_.wait();
     if (kHasKeys) start_scores(s);
@@ -92,7 +104,7 @@ class Consumer {
       start_product<T, L::kKeys>(o_, p_, Operand<L::kKeys, true>(tile(v_slot)), !o_is_stale_);
     turns_.pass();
 
-    if (ends_job) close_softmax(softmax_, params_.problem, job(1), warp_row(job(1)), factors);
+    if (!kClosesEarly && ends_job) close_job(job(1));
     if (first) softmax_ = Softmax(params_.problem.scale_f32);
 
     const bool bet = kSteady && softmax_.has_references();
@@ -113,7 +125,7 @@ class Consumer {
 
     if (ends_job) {
       // `uniform` stops the address being worked out ahead of the loop, where it would be spilled.
-      write_output<L>(o_, factors, params_, job(1), warp_row(job(1)),
+      write_output<L>(o_, factors_, params_, job(1), warp_row(job(1)),
                       shared_address(shared_.staging[uniform(warp_)]));
     }
     o_is_stale_ = first && kHasKeys;
@@ -177,7 +189,7 @@ class Consumer {
   Logits<L> logits_;
   Softmax softmax_;
   uint32_t q_[L::kD / 4], p_[kScores / 2];
-  float o_[L::kDv / 2];
+  float o_[L::kDv / 2], factors_[2];
 };
 
 }  // namespace fmha::cuda::sm90

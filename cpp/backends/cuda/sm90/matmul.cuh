@@ -122,8 +122,8 @@ class Matmul {
         }
       });
       row += warp * kWarpRows;
-      store_rows<T, kStaged>(sum, p.out, Rows{0, 0, row, p.rows - row}, column,
-                             shared_address(shared.staging[warp]));
+      store_rows<pack<T>, kStaged>(sum, p.out, Rows{0, 0, row, p.rows - row}, column,
+                                   shared_address(shared.staging[warp]));
     });
     wait_for_stores();
   }
