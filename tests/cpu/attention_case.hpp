@@ -87,22 +87,31 @@ class AttentionCase {
     a.sequences = count, a.max_q_len = most_queries, a.max_kv_len = most_keys;
   }
 
-  // The largest error as a share of what is allowed. Values are at most 1 in size, so the
-  // allowance is the contract's 4 eps, plus the effect of rounding the largest score.
-  double error() const {
+  // The largest error as a share of what is allowed, with the output taken `factor` times. A row's
+  // L2 error may be about twice what plain attention's roundings are expected to give it.
+  double error(double factor = 1) const {
     double worst = 0;
-    const auto compare = [&](double found, double right, double allowed) {
-      const double share = found == right ? 0 : std::abs(found - right) / allowed;
+    const auto compare = [&](double error, double allowed) {
+      const double share = error == 0 ? 0 : error / allowed;
       worst = std::max(worst, std::isnan(share) ? INFINITY : share);
     };
-    const double sum_epsilon =
-        epsilon_of(problem.dtype == FMHA_FLOAT64 ? FMHA_FLOAT64 : FMHA_FLOAT32);
+    const double epsilon = epsilon_of(problem.dtype);
+    const double sum_epsilon = std::min(epsilon, epsilon_of(FMHA_FLOAT32));
+    const double subnormal = problem.dtype == FMHA_FLOAT16 ? 0x1p-24 : 0x1p-126;
     const Index shape = out.shape();
     for_each_index({shape[0], shape[1], shape[2], 1}, [&](Index at) {
       const Answer right = answer(at[1], {at[0], at[2]});
-      const double allowed = 4 * epsilon_of(problem.dtype) + 2 * sum_epsilon * right.largest_score;
-      if (lse) compare(lse[at], right.lse, allowed + 2 * sum_epsilon * std::abs(right.lse));
-      for (at[3] = 0; at[3] < shape[3]; ++at[3]) compare(out[at], right.values[at[3]], allowed);
+      const double of_sums =
+          sum_epsilon * (4 + 4 * right.largest_score + std::sqrt(problem.attention.max_kv_len));
+      if (lse && lse[at] != right.lse)
+        compare(std::abs(lse[at] - right.lse), epsilon / 2 + of_sums);
+      double error = 0, size = 0;
+      for (at[3] = 0; at[3] < shape[3]; ++at[3]) {
+        error = std::hypot(error, factor * out[at] - right.values[at[3]]);
+        size = std::hypot(size, right.values[at[3]]);
+      }
+      const double flushed = size > 0 ? subnormal * std::sqrt(double(shape[3])) : 0;
+      compare(error, (epsilon + of_sums) * std::hypot(size, right.terms) + flushed);
     });
     return worst;
   }
@@ -118,6 +127,7 @@ class AttentionCase {
   struct Answer {
     std::vector<double> values;
     double lse = -INFINITY, largest_score = 0;
+    double terms = 0;  // the L2 norm of all that is summed: the output's size, but for cancelling
   };
 
   void choose_options(Dice& dice, Index pairs) {
@@ -193,10 +203,13 @@ class AttentionCase {
       const double weight = std::exp(score);
       total += weight;
       for (int64_t d = 0; d < std::ssize(right.values); ++d) {
-        right.values[d] += weight * v_[{keys[j].batch, kv_head, keys[j].position, d}];
+        const double term = weight * v_[{keys[j].batch, kv_head, keys[j].position, d}];
+        right.values[d] += term;
+        right.terms += term * term;
       }
     }
     for (double& value : right.values) value = total > 0 ? value / total : 0;
+    right.terms = total > 0 ? std::sqrt(right.terms) / total : 0;
     right.lse = std::log(total);
   }
 

@@ -51,7 +51,7 @@ struct MatmulCase {
     problem.matmul = {a.tensor, b.tensor, out.tensor};
   }
 
-  double error() const {
+  double error(double factor = 1) const {
     double worst = 0;
     for_each_index(out.shape(), [&](Index at) {
       double sum = 0, size = 1;
@@ -62,20 +62,22 @@ struct MatmulCase {
       }
       const double allowed =
           epsilon_of(problem.dtype) * std::abs(sum) + 4 * epsilon_of(FMHA_FLOAT32) * size;
-      const double share = std::abs(out[at] - sum) / allowed;
+      const double share = std::abs(factor * out[at] - sum) / allowed;
       worst = std::max(worst, std::isnan(share) ? INFINITY : share);
     });
     return worst;
   }
 };
 
+// Adds 1 to `caught` if the check rejects this output once it is 2% too large.
 template <class Case>
-double error_of(const fmha_kernel& kernel, uint64_t seed) {
+double error_of(const fmha_kernel& kernel, uint64_t seed, int& caught) {
   Dice dice(seed);
   Case test(dice, kernel.dtype);
   Call alone(1), crowd(16);
   if (kernel.launch(&kernel, &test.problem, &alone, nullptr) != FMHA_OK) return INFINITY;
   const double error = test.error();
+  caught += test.error(1.02) > 1;
   const std::vector<char> bytes = test.out.bytes();
   test.out.fill([](Index) { return NAN; });
   if (kernel.launch(&kernel, &test.problem, &crowd, nullptr) != FMHA_OK) return INFINITY;
@@ -88,7 +90,7 @@ int main(int argc, char** argv) {
   if (argc != 3) return std::puts("usage: check_kernels PREFIX CASES"), 2;
   const fmha_plugin& plugin = *fmha_cpu_plugin();
   const int cases = std::atoi(argv[2]);
-  int checked = 0, failures = 0;
+  int checked = 0, failures = 0, caught = 0;
   for (size_t i = 0; i < plugin.kernel_count; ++i) {
     const fmha_kernel& kernel = plugin.kernels[i];
     if (!std::string_view(kernel.name).starts_with(argv[1])) continue;
@@ -100,8 +102,9 @@ int main(int argc, char** argv) {
 #endif
     double worst = 0;
     for (uint64_t seed = i << 20; seed < (i << 20) + cases; ++seed, ++checked) {
-      const double error = kernel.op == FMHA_OP_MATMUL ? error_of<MatmulCase>(kernel, seed)
-                                                       : error_of<AttentionCase>(kernel, seed);
+      const double error = kernel.op == FMHA_OP_MATMUL
+                               ? error_of<MatmulCase>(kernel, seed, caught)
+                               : error_of<AttentionCase>(kernel, seed, caught);
       worst = std::max(worst, error);
       if (error <= 1) continue;
       ++failures;
@@ -110,6 +113,7 @@ int main(int argc, char** argv) {
     }
     std::printf("%s: largest error %.2f of the allowance\n", kernel.name, worst);
   }
-  std::printf("%d problems, %d failed\n", checked, failures);
-  return checked == 0 || failures > 0;
+  std::printf("%d problems, %d failed; a planted fault showed in %d\n", checked, failures, caught);
+  // It cannot show in a problem with no visible key.
+  return failures > 0 || 4 * caught <= 3 * checked;
 }

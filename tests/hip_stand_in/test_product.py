@@ -99,8 +99,9 @@ def test_each_use_of_a_hip_function_may_fail(hip, qkv, function, status, raised)
     uses = hip.count(function) - before
     assert uses
     for use in range(uses):
-        # An allocation is tried again once the pool has been emptied.
-        failure = hip.failing(function, status=status, after=use, times=1 + (raised is MemoryError))
+        # An allocation is tried again whenever a pool has been emptied.
+        times = -1 if raised is MemoryError else 1
+        failure = hip.failing(function, status=status, after=use, times=times)
         with failure, pytest.raises(raised, match=function):
             attend()
         hip.call("hipGetLastError")  # raises if the error was left for another library to find
