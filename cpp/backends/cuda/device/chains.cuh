@@ -38,34 +38,26 @@ class Carry {
   Real kept_[N];
 };
 
-// Calls `add_tile(first)` for each tile of the terms from `begin` to `end`. Bounds that lie in
-// shared memory are read there, and take no registers.
-template <int kTerms, int kTile, class AddTile, class SetAside, class TakeBack>
-FMHA_DEVICE void in_chains(const int& begin, const int& end, AddTile add_tile, SetAside set_aside,
+// Calls `add_terms(first, last)` on each chain of the terms from `begin` to `end`.
+template <int kTerms, class AddTerms, class SetAside, class TakeBack>
+FMHA_DEVICE void in_chains(int begin, int end, AddTerms add_terms, SetAside set_aside,
                            TakeBack take_back) {
-  static_assert(kTerms % kTile == 0 && (kTerms & (kTerms - 1)) == 0);
-  for (int first = begin; first < end;) {
 #pragma unroll 1
-    do {
-      add_tile(first);
-      first += kTile;
-    } while (first < end && ((first - begin) & (kTerms - 1)) != 0);
-    if (first - begin > kTerms) take_back();
-    if (first < end) set_aside();
+  for (int first = begin;; first += kTerms) {
+    add_terms(first, min(first + kTerms, end));
+    if (first > begin) take_back();
+    if (first + kTerms >= end) return;
+    set_aside();
   }
 }
 
-// For the N sums of a matrix product: calls `add_terms(first, last)` on each chain.
+// The same for N plain sums, as in a matrix product.
 template <class T, int N, class AddTerms>
 FMHA_DEVICE void sum_in_chains(float* sums, int terms, AddTerms add_terms) {
   Carry<float, N> carry;
-#pragma unroll 1
-  for (int first = 0;; first += kChainTerms<T>) {
-    add_terms(first, min(first + kChainTerms<T>, terms));
-    if (first > 0) carry.add_to(sums, [](int) { return 1.f; });
-    if (first + kChainTerms<T> >= terms) return;
-    carry.take_from(sums);
-  }
+  in_chains<kChainTerms<T>>(
+      0, terms, add_terms, [&] { carry.take_from(sums); },
+      [&] { carry.add_to(sums, [](int) { return 1.f; }); });
 }
 
 }  // namespace fmha::cuda

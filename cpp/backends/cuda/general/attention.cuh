@@ -41,8 +41,12 @@ class Attention {
     if (!decode::claim_work<T>(job, work, [] {})) return;
     Attention block(job, work, *reinterpret_cast<Shared*>(memory));
     EarlierChains earlier;
-    in_chains<kChainTerms<T>, kKeys>(
-        work.keys.begin, work.keys.end, [&](int key) { block.attend_tile(key); },
+    in_chains<kChainTerms<T>>(
+        work.keys.begin, work.keys.end,
+        [&](int first, int last) {
+#pragma unroll 1
+          for (int key = first; key < last; key += kKeys) block.attend_tile(key);
+        },
         [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
     block.store();
   }

@@ -109,11 +109,13 @@ class Attention {
     prepare();
     EarlierChains<kDimV / 2> earlier[M];
     int stage = 0;
-    in_chains<kKeys / kWarpKeys * kChainTerms<T>, kKeys>(
+    in_chains<kKeys / kWarpKeys * kChainTerms<T>>(
         work_.keys.begin, work_.keys.end,
-        [&](int key) {
-          attend_tile(key, stage);
-          stage = (stage + 1) % kStages;
+        [&](int first, int last) {
+#pragma unroll 1
+          for (int key = first; key < last; key += kKeys, stage = (stage + 1) % kStages) {
+            attend_tile(key, stage);
+          }
         },
         [&] {
 #pragma unroll
