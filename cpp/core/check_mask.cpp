@@ -108,11 +108,19 @@ class Search {
     for (int64_t sharer = 0; sharer < sharers && !found_; ++sharer) {
       if (sharer % 64 == 63 && interruption_.check()) return;
       const Band band = band_of(sequence + sharer);
+      if (first == 0) search_far_corners(entries, band);
       for (int64_t line = first; line < first + count; ++line) {
         const KeyRange seen = band.entries(line, line_stride_ ? line : band.lines - 1);
         search_rest(entries + line * line_stride_, seen, done[line - first]);
       }
     }
+  }
+
+  // An additive mask that repeats `causal` or `window` is negative only where they hide it.
+  void search_far_corners(const Integer* entries, Band band) {
+    if (band.lines == 0 || band.length == 0) return;
+    search(entries, band.length - 1, band.length);
+    search(entries + (band.lines - 1) * line_stride_, 0, 1);
   }
 
   void search_rest(const Integer* line, KeyRange seen, KeyRange& done) {

@@ -25,7 +25,7 @@ OPTIONS = [
 ]
 
 
-def visible(options):
+def checked(options):
     """[3, 1, ROWS, KEYS], from the definitions in the manual."""
     rows, keys = (
         np.diff(options[starts])
@@ -40,18 +40,19 @@ def visible(options):
     p = i + (0 if "align" in options else (keys - rows)[sequence])
     left, right = options.get("window", (99, 0 if "causal" in options else None))
     in_window = (j >= p - left) & (j <= p + (99 if right is None else right))
-    return in_window & (i < rows[sequence]) & (j < keys[sequence])
+    corners = (i == 0) & (j == keys[sequence] - 1) | (i == rows[sequence] - 1) & (j == 0)
+    return (in_window | corners) & (i < rows[sequence]) & (j < keys[sequence])
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 @pytest.mark.parametrize(("layout", "dtype"), list(zip(LAYOUTS, SIGNED, strict=True)))
-def test_exactly_the_visible_entries_are_checked(layout, dtype, options):
+def test_the_visible_entries_and_far_corners_are_checked(layout, dtype, options):
     batch = 1 if "seqstart_q" in options else 3
     q, k = (np.ones((batch, 2, n, 4), np.float32) for n in (ROWS, KEYS))
     full = (3, 2, ROWS, KEYS)
     for broadcast in np.ndindex(2, 2, 2, 2):
         axes = tuple(np.flatnonzero(broadcast))
-        expected = np.broadcast_to(visible(options), full).any(axes, keepdims=True)
+        expected = np.broadcast_to(checked(options), full).any(axes, keepdims=True)
         mask = LAYOUTS[layout](np.ones(expected.shape, dtype))
         refused = np.zeros_like(expected)
         for index in np.ndindex(mask.shape):
@@ -62,6 +63,12 @@ def test_exactly_the_visible_entries_are_checked(layout, dtype, options):
                 refused[index] = "mask holds -3" in str(error)
             mask[index] = 1
         np.testing.assert_array_equal(refused, expected, f"broadcast over {axes}")
+
+
+def test_an_additive_mask_that_repeats_causal_is_refused():
+    q, mask = np.ones((300, 4), np.float32), np.triu(np.full((300, 300), -100, np.int8), 1)
+    with pytest.raises(ValueError, match="mask holds -100"):
+        fm.attention(q, q, q, mask=mask, causal=True)
 
 
 @pytest.mark.parametrize("dtype", SIGNED)
