@@ -1,0 +1,111 @@
+"""Attention as a torch operator, which refuses every derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+import fmha_native as fm
+
+_LIBRARY = torch.library.Library("fmha_native", "FRAGMENT")
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
+_TENSOR_NAMES = "query", "key", "value", "attn_mask", "attn_mask or position_bias", "s_aux"
+
+
+def axis_order(tensor: Tensor) -> list[int]:
+    """From the outermost in memory to the innermost. Axes that take no room keep their place."""
+    shape, strides = tensor.shape, tensor.stride()
+    order = list(range(len(shape)))
+    places = [axis for axis in order if shape[axis] > 1 and strides[axis] > 0]
+    # The compiler cannot trace `sorted` over symbolic strides.
+    for count, inner in enumerate(places):
+        for outer in places[:count]:
+            if strides[order[outer]] < strides[order[inner]]:
+                order[outer], order[inner] = order[inner], order[outer]
+    return order
+
+
+def to_number(tensor: Tensor, name: str) -> float:
+    """`float(tensor)` alone would cut the tensor off from its derivatives."""
+    return float(_constant(tensor, name))
+
+
+def _run(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    bias: Tensor | None,
+    sinks: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    softcap: float | None,
+    align: str,
+    layout: str,
+) -> Tensor:
+    out = _empty_result(q, k, v)
+    if out.numel():
+        options: dict[str, Any] = {"causal": causal, "align": align, "layout": layout, "out": out}
+        fm.attention(
+            q, k, v, mask=mask, bias=bias, sinks=sinks, scale=scale, softcap=softcap, **options
+        )
+    return out
+
+
+def _empty_result(q: Tensor, k: Tensor, v: Tensor, *_options: object) -> Tensor:
+    """As in torch it is laid out like the query, so that merging heads copies nothing."""
+    shape = *q.shape[:-1], v.shape[-1]
+    if q.is_contiguous():
+        return q.new_empty(shape)
+    return torch.empty_permuted(shape, axis_order(q), dtype=q.dtype, device=q.device)
+
+
+def _copy(tensor: Tensor, name: str) -> Tensor:
+    return tensor.clone()
+
+
+def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
+    backward, forward = torch.is_grad_enabled(), forward_ad._current_level >= 0
+    if not (backward or forward):
+        return
+    for name, tensor in zip(names, tensors, strict=False):
+        if tensor is not None and (
+            (backward and tensor.requires_grad)
+            or (forward and forward_ad.unpack_dual(tensor).tangent is not None)
+        ):
+            raise NotImplementedError(
+                f"{name} asks for gradients, and fmha_native has no backward pass; run under "
+                "torch.no_grad() or torch.inference_mode()"
+            )
+
+
+def _define(
+    name: str,
+    run: Callable[..., Tensor],
+    fake: Callable[..., Tensor],
+    tensor_names: Callable[[Sequence[Any]], Sequence[str]],
+) -> Any:
+    """`custom_op` would import the compiler at the first call, which takes seconds."""
+    schema = torch.library.infer_schema(run, mutates_args=())
+    _LIBRARY.define(name + schema, tags=torch.Tag.pt2_compliant_tag)
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"fmha_native::{name}", fake, lib=_LIBRARY)
+    operator = getattr(torch.ops.fmha_native, name).default
+
+    # A transform such as vmap hides the ones around it from Python. Only the dispatcher peels
+    # them off one by one, and it comes here for each that differentiates.
+    def without_derivatives(keys: Any, *arguments: Any) -> Any:
+        _refuse_derivatives(tensor_names(arguments), arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
+
+    _LIBRARY.impl(name, without_derivatives, "Autograd", with_keyset=True)
+    return operator
+
+
+attention = _define("_attention", _run, _empty_result, lambda arguments: _TENSOR_NAMES)
+_constant = _define("_constant", _copy, _copy, lambda arguments: arguments[1:])

@@ -1,0 +1,127 @@
+"""The transformers adapter. A model gives what "eager" gives, or is refused by name."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers.masking_utils import sdpa_mask
+
+from .._torch_attend import attend, refuse_dropout
+from .layers import Call, judge
+from .models import Habits, fixed_attention_table, habits
+
+NAME = "fmha_native"
+
+
+def register() -> None:
+    AttentionInterface.register(NAME, _attention)
+    # Without a mask function, transformers passes no mask and padding would be attended to.
+    AttentionMaskInterface.register(NAME, _mask)
+    _check_models_when_built()
+
+
+@functools.cache
+def _check_models_when_built() -> None:
+    """Some models index a table of classes by our name, and die of a bare KeyError."""
+    choose = PreTrainedModel.get_correct_attn_implementation
+
+    @functools.wraps(choose)
+    def checked(self: Any, requested_attention: Any, is_init_check: bool = False) -> Any:
+        if requested_attention == NAME and is_init_check:  # noqa: SIM102
+            if reason := fixed_attention_table(self):
+                raise _refusal(type(self).__name__, reason)
+        return choose(self, requested_attention, is_init_check)
+
+    PreTrainedModel.get_correct_attn_implementation = checked  # type: ignore[method-assign]
+
+
+def _mask(*arguments: Any, **options: Any) -> Tensor | None:
+    config = options.get("config")
+    model = Habits(*_habits(type(config)))
+    if model.own_attention:
+        raise _refusal(model.name, "does not use transformers' attention interface")
+    # A causal mask is left out only where `_attention` can restore it.
+    square_or_one_row = options.get("q_length", 0) in (1, options.get("kv_length"))
+    if not (square_or_one_row and model.causal_flags and not _made_bidirectional(config)):
+        options["allow_is_causal_skip"] = False
+    mask: Tensor | None = sdpa_mask(*arguments, **options)
+    if mask is None or model.boolean_masks:
+        return mask
+    dtype = options.get("dtype", torch.float32)
+    return torch.where(mask, mask.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
+
+
+def _attention(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    is_causal: bool | None = None,
+    position_bias: Tensor | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    **other_options: Any,
+) -> tuple[Tensor, None]:
+    refuse_dropout(dropout)
+    config = getattr(module, "config", None)
+    if is_causal is None:
+        is_causal = getattr(module, "is_causal", None)
+    if (window := other_options.get("sliding_window")) and key.shape[2] <= window:
+        del other_options["sliding_window"]
+    given = [name for name, x in other_options.items() if x is not None and x is not False]
+    reason, causal = _judge(
+        type(module),
+        type(module if config is None else config),
+        tuple(given),
+        None if is_causal is None else bool(is_causal),
+        attention_mask is None and _made_bidirectional(config),
+        attention_mask is not None,
+        True if query.shape[1] != key.shape[1] else False,  # noqa: SIM210 (it may be symbolic)
+        scaling is not None,
+        position_bias is not None,
+        softcap is not None,
+        s_aux is not None,
+    )
+    if reason:
+        raise _refusal(type(module).__name__, reason)
+
+    if attention_mask is not None:
+        attention_mask = attention_mask[..., : key.shape[2]]
+    out = attend(
+        *(query, key, value, attention_mask, True, causal and query.shape[2] > 1, scaling),
+        align="bottom_right",  # some models keep only their last queries
+        bias=position_bias,
+        softcap=softcap,
+        sinks=s_aux,
+    )
+    return out.transpose(1, 2).contiguous(), None
+
+
+def _made_bidirectional(config: object) -> bool:
+    """With these options a model's masks and its layers' `is_causal` flags can disagree."""
+    settings = getattr(config, "__dict__", {})
+    return settings.get("is_causal") is False or bool(settings.get("use_bidirectional_attention"))
+
+
+def _refusal(name: str, reason: str) -> NotImplementedError:
+    return NotImplementedError(
+        f'{name} {reason}, so it cannot run with attn_implementation="{NAME}"; use "eager"'
+    )
+
+
+# These two read source and run probes, which the compiler must not trace.
+@torch.compiler.assume_constant_result
+def _habits(kind: type) -> tuple[Any, ...]:
+    return tuple(habits(kind))
+
+
+@torch.compiler.assume_constant_result
+def _judge(layer: type, config: type, *call: Any) -> tuple[str, bool]:
+    return judge(layer, config, Call(*call))

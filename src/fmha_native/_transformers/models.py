@@ -1,0 +1,117 @@
+"""What a model expects of its masks, read from the module that defines it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import sys
+from types import ModuleType
+from typing import Any, NamedTuple
+
+_SHIPPED = "transformers.models."
+# Layers that carry what stands at a padded position over to real ones, outside attention.
+_MIXES_POSITIONS = re.compile(r"nn\.Conv1d|conv1d\(|avg_pool1d")
+_TESTS_FOR_SDPA = re.compile(r'_attn_implementation (==|!=|in|not in) [^:]*"sdpa"')
+
+
+class Habits(NamedTuple):
+    name: str
+    # It computes all of its attention itself.
+    own_attention: bool = False
+    # It declares "sdpa" support.
+    sdpa_form: bool = False
+    # Its layers' `is_causal` flags can stand in for a causal mask.
+    causal_flags: bool = False
+    # It reads booleans rightly, and never uses a row that sees no key. Others get eager's floats.
+    boolean_masks: bool = False
+    # It applies the `indices` of sparse attention to the mask, whatever the implementation.
+    masks_its_indices: bool = False
+
+
+@functools.cache
+def habits(kind: type) -> Habits:
+    """`kind` is the class of a configuration or of a layer."""
+    if (module := _defining_module(kind)) is None:
+        return Habits(kind.__module__)
+    name = module.__name__
+    sdpa_form = all(model._supports_sdpa for model in _models(module))
+    source = _source(module)
+    if ".modeling_" in name and not hasattr(module, "ALL_ATTENTION_FUNCTIONS"):
+        own = not source or re.search(r"^class \w*Attention", source, re.MULTILINE) is not None
+        return Habits(name, own_attention=own)
+    # A model that asks for "sdpa" by name takes us for "eager".
+    like_sdpa = sdpa_form and not _TESTS_FOR_SDPA.search(source)
+    if not name.startswith(_SHIPPED):
+        return Habits(name, False, sdpa_form, causal_flags=sdpa_form, boolean_masks=like_sdpa)
+    return Habits(
+        name,
+        sdpa_form=sdpa_form,
+        causal_flags=like_sdpa and _flags_agree_with_masks(source),
+        boolean_masks=like_sdpa and bool(source) and not _MIXES_POSITIONS.search(source),
+        masks_its_indices=bool(source) and not _TESTS_FOR_SDPA.search(source),
+    )
+
+
+def fixed_attention_table(model: Any) -> str:
+    """Why the model cannot even be built under our name, or nothing if it can."""
+    if (module := _defining_module(type(model))) is None:
+        return ""
+    # A table that only the model's parts consult is met when those are built.
+    for kind in _constructed_by(type(model), module):
+        for name in _names_in_constructor(kind):
+            table = getattr(module, name, None)
+            if isinstance(table, dict) and "eager" in table and "fmha_native" not in table:
+                return f"takes the attention of {kind.__name__} from the fixed table {name}"
+    return ""
+
+
+def _constructed_by(model: type, module: ModuleType) -> list[type]:
+    kinds = [base for base in model.__mro__ if base.__module__ == module.__name__]
+    for kind in kinds:
+        for name in _names_in_constructor(kind):
+            part = getattr(module, name, None)
+            if isinstance(part, type) and part not in kinds and not _is_model(part):
+                kinds.append(part)
+    return kinds
+
+
+def _names_in_constructor(kind: type) -> list[str]:
+    code = getattr(inspect.unwrap(vars(kind).get("__init__", len)), "__code__", None)
+    codes = [code] if code else []
+    for each in codes:
+        codes += [inner for inner in each.co_consts if inspect.iscode(inner)]
+    return [name for each in codes for name in each.co_names]
+
+
+def _flags_agree_with_masks(source: str) -> bool:
+    """Eager ignores the flags, so nothing keeps them true. Each kind of mask needs its own."""
+    flags = set(re.findall(r"\bis_causal ?= ?([\w.]+)", source)) - {"self.is_causal"}
+    causal = re.search(r"\bcreate_\w*causal_mask\b", source) and flags - {"False"}
+    return bool(causal and (flags - {"True"} or "create_bidirectional" not in source))
+
+
+def _defining_module(kind: type) -> ModuleType | None:
+    for base in kind.__mro__:
+        if base.__module__.startswith("transformers.") and not base.__module__.startswith(_SHIPPED):
+            break
+        module = sys.modules.get(base.__module__.replace(".configuration_", ".modeling_"))
+        if module is not None and _models(module):
+            return module
+    return None
+
+
+def _models(module: ModuleType) -> list[Any]:
+    members = list(vars(module).values())
+    return [x for x in members if _is_model(x) and x.__module__ == module.__name__]
+
+
+def _is_model(member: object) -> bool:
+    return isinstance(member, type) and hasattr(member, "_supports_sdpa")
+
+
+def _source(module: ModuleType) -> str:
+    try:
+        return inspect.getsource(module)
+    except (OSError, TypeError):
+        return ""

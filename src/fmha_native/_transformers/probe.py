@@ -1,0 +1,93 @@
+"""Runs a model's eager function on a tiny problem, to see whether it is attention as we know it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import reference
+
+_HEADS, _LENGTH, _CHANNELS = 4, 6, 8
+_SCALE, _SOFTCAP = 0.75, 3.0
+
+
+class _StandInLayer:
+    """Has what standard eager functions read. Any other attribute could change the result."""
+
+    def __init__(self, **attributes: object) -> None:
+        vars(self).update(attributes)
+
+    def __getattr__(self, name: str) -> Any:
+        # An AttributeError would let `getattr(module, name, None)` pass for harmless.
+        raise LookupError(name)
+
+
+def eager_causality(eager: Callable[..., Any], *call: bool) -> bool | None:
+    """Whether the function hides later keys by itself; None if no call of ours equals it."""
+    # A new thread is free of the caller's autocast, transforms, tracers and fake tensors.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_compare, eager, *call).result()
+
+
+def _compare(
+    eager: Callable[..., Any],
+    flagged: bool,
+    masked: bool,
+    grouped: bool,
+    scaled: bool,
+    biased: bool,
+    capped: bool,
+    has_sinks: bool,
+) -> bool | None:
+    random = np.random.default_rng(0)
+
+    def quarters(*shape: int) -> Any:
+        """These are exact at any precision that torch's products may be set to."""
+        return random.integers(-4, 5, shape) / 4
+
+    groups = 2 if grouped else 1
+    q = quarters(1, _HEADS, _LENGTH, _CHANNELS)
+    k, v = quarters(2, 1, _HEADS // groups, _LENGTH, _CHANNELS)
+    q[:, :, -1, 0], k[..., 0] = 64, 1  # one row of large scores shows any clamp
+    mask, bias = quarters(2, 1, _HEADS, _LENGTH, _LENGTH)
+    mask, sinks = mask[:, :1], quarters(_HEADS)
+
+    ours: dict[str, Any] = {"scale": _SCALE if scaled else None, "bias": masked * mask + biased * bias}
+    theirs: dict[str, Any] = {"scaling": ours["scale"], "dropout": 0.0, "is_causal": flagged}
+    if biased:
+        theirs["position_bias"] = torch.from_numpy(bias)
+    if capped:
+        ours["softcap"] = theirs["softcap"] = _SOFTCAP
+    if has_sinks:
+        ours["sinks"], theirs["s_aux"] = sinks, torch.from_numpy(sinks)
+    layer = _StandInLayer(
+        training=False,
+        is_causal=flagged,
+        head_dim=_CHANNELS,
+        num_key_value_groups=groups,
+        scaling=ours["scale"] or _CHANNELS**-0.5,
+        sinks=theirs.get("s_aux"),
+    )
+    tensors: list[Any] = [*map(torch.from_numpy, (q.copy(), k.copy(), v.copy()))]
+    tensors.append(torch.from_numpy(mask) if masked else None)
+    try:
+        out = eager(layer, *tensors, **_accepted(eager, theirs))[0]
+        out = out.transpose(1, 2).double().numpy()
+    except Exception:
+        return None
+    for causal in False, True:
+        expected = reference.attention(q, k, v, causal=causal, **ours)
+        if out.shape == np.shape(expected) and np.allclose(out, expected, rtol=0, atol=1e-4):
+            return causal
+    return None
+
+
+def _accepted(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    signature = inspect.getfullargspec(function)
+    names = signature.args + signature.kwonlyargs
+    return {name: x for name, x in options.items() if signature.varkw or name in names}

@@ -1,0 +1,1 @@
+"""Compares "fmha_native" with "eager" on a tiny random model of each type in transformers."""

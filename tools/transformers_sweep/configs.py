@@ -1,0 +1,173 @@
+"""Small configurations of any model type, and variants that change how it attends."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from .special_cases import SETTINGS
+
+Settings = dict[str, Any]
+
+VOCABULARY = 300
+WINDOW = 8
+_WIDTH, _HEADS = 64, 4
+_DEPTH = re.compile(r"(\w+_)?(num_\w*layers|n_layers?|(en|de)coder_layers|depth)|layers")
+_KINDS = {
+    "kv heads": r"\w*(key_value_heads|kv_heads|head_kv|query_groups)",
+    "heads": r"(?!mamba|linear)(\w*(attention|num|n)_heads?|heads)",
+    "head size": r"(?!mamba|linear|qk_|v_|index)\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
+    "inner": r"\w*(intermediate_size(_mlp)?|ffn_dim|mlp_dim|d_ff|ffn_hidden_size|feedforward|_rank)",
+    "width": r"(\w*(hidden_(size|dim)|d_model|embed_dim|embedding_(size|dim)|projection_dim"
+    r"|output_dim|emb_dim)|n_embd|dim|width)",
+    "experts": r"(moe_)?(num|n)_(local_|routed_)?experts",
+    "chosen": r"num_experts_per_tok(en)?|moe_(top)?k|top_k_experts|experts_per_token",
+    "groups": r"n_group|topk_group",
+    "window": r"\w*sliding_window(_size)?|attention_(chunk|window)_size|local_attention"
+    r"|index_topk|local_radius",
+}
+_FEW = {"inner": _WIDTH, "experts": 4, "chosen": 2, "groups": 1, "window": WINDOW}
+_NARROW = {"heads": _HEADS, "head size": _WIDTH // _HEADS, "width": _WIDTH}
+_SWITCH = re.compile(
+    r"causal|^is_decoder|direction|sliding|alibi|sink|relative_(att|pos)|scale_attn|upcast_attn"
+    r"|add_cross|attention_k_eq|new_decoder|multi_query|(self|gated)_attn|channel_attention"
+    r"|spatial_attention|temperature_tuning|linear_attention"
+)
+_CHOICES: dict[str, list[object]] = {
+    "sliding_window": [WINDOW],
+    "attn_logit_softcapping": [None, 0.5],
+    "softcap": [None, 0.5],
+    "use_bidirectional_attention": [True, "all", "vision"],
+    "position_embeddings_type": ["relative", "rotary", "relative_key"],
+    "attention_type": ["original_full", "full"],
+    "encoder_attention_type": ["transient-global"],
+}
+
+
+def small_settings(model_type: str, config_class: Any) -> Iterator[Settings]:
+    """The smallest come first. Later ones leave more alone, for models whose sizes interlock."""
+    for divisor, shallow in (0, True), (0, False), (4, True), (1, True), (4, False), (1, False):
+        settings = config_class(**deepcopy(SETTINGS.get(model_type, {}))).to_dict()
+        for part in _parts(settings):
+            _replace_timm(part)
+            _shrink_vocabulary(part)
+            _shrink_sizes(part, divisor)
+            if shallow:
+                _shrink_depth(part)
+        _merge(settings, deepcopy(SETTINGS.get(model_type, {})))
+        yield settings
+
+
+def variants(settings: Settings) -> Iterator[tuple[str, Settings]]:
+    """Each option that bears on attention at another value, in all the parts that have it."""
+    changes = {}
+    for part in _parts(settings):
+        for name, value in part.items():
+            flipped = [not value] if isinstance(value, bool) and _SWITCH.search(name) else []
+            for other in _CHOICES.get(name, flipped):
+                if other != value:
+                    changes[f"{name}={other}"] = name, other
+    for label, (name, other) in changes.items():
+        changed = deepcopy(settings)
+        for part in _parts(changed):
+            if name in part:
+                part[name] = other
+                if name == "use_sliding_window":
+                    part.update(sliding_window=WINDOW, max_window_layers=1, layer_types=None)
+        yield label, changed
+    # Any configuration may carry this one, to make an encoder of a decoder.
+    changed = deepcopy(settings)
+    for part in _parts(changed):
+        part["is_causal"] = False
+    yield "is_causal=False", changed
+
+
+def _parts(settings: Settings) -> Iterator[Settings]:
+    yield settings
+    for name, value in list(settings.items()):
+        if isinstance(value, dict) and ("model_type" in value or name.endswith("config")):
+            yield from _parts(value)
+
+
+def _merge(settings: Settings, changes: Settings) -> None:
+    for name, value in changes.items():
+        if isinstance(value, dict) and isinstance(settings.get(name), dict):
+            _merge(settings[name], value)
+        else:
+            settings[name] = value
+
+
+def _integers(part: Settings) -> dict[str, int]:
+    return {str(name): value for name, value in part.items() if type(value) is int}
+
+
+def _replace_timm(part: Settings) -> None:
+    """timm's backbones make no call of ours, and need torchvision."""
+    if (backbone := part.get("backbone_config") or {}).get("model_type") == "timm_backbone":
+        stages = {"depths": [1] * 4, "hidden_sizes": [16] * 4, "embedding_size": 64}
+        indices = backbone.get("out_indices")
+        part["backbone_config"] = {"model_type": "resnet", "out_indices": indices, **stages}
+
+
+def _shrink_vocabulary(part: Settings) -> None:
+    for name, value in _integers(part).items():
+        if "vocab_size" in name and value > 4096:
+            part[name] = VOCABULARY
+        elif re.search(r"token_(id|index)$", name) and value >= VOCABULARY:
+            part[name] = 100 + value % 199  # above the ordinary tokens, and still distinct
+
+
+def _shrink_sizes(part: Settings, divisor: int) -> None:
+    """A divisor of 0 gives every part one width; any other keeps the size of a head."""
+    kinds = {
+        name: kind
+        for name in _integers(part)
+        for kind, pattern in reversed(_KINDS.items())
+        if re.fullmatch(pattern, name)
+    }
+    heads = max((part[name] for name, kind in kinds.items() if kind == "heads"), default=1)
+    for name, kind in kinds.items():
+        value = part[name]
+        if value <= 0:
+            continue
+        if kind in _FEW:
+            part[name] = min(value, _FEW[kind])
+        elif divisor == 0 and kind == "kv heads":
+            part[name] = _HEADS if value == heads else min(value, _HEADS // 2)
+        elif divisor == 0:
+            part[name] = _NARROW[kind]
+        elif kind == "kv heads" and value != heads:
+            part[name] = 1
+        elif kind != "head size" and value % divisor == 0:
+            part[name] = value // divisor
+    if divisor == 0:
+        rope = part.get("rope_parameters") or {}
+        if "mrope_section" in rope:
+            rope["mrope_section"] = [2, 3, 3]
+    # Small images, in a whole number of patches.
+    if type(patch := part.get("patch_size")) is int and type(part.get("image_size")) is int:  # noqa: SIM102
+        if divisor == 0 and "depths" not in part:
+            part["image_size"] = min(part["image_size"], 4 * patch)
+
+
+def _shrink_depth(part: Settings) -> None:
+    """Keeps one layer of each kind, and at least two."""
+    if isinstance(part.get("depths"), list):
+        part["depths"] = [min(depth, 2) for depth in part["depths"]]
+    for name, depth in _integers(part).items():
+        if not _DEPTH.fullmatch(name) or depth <= 2 or "depths" in part:
+            continue
+        if "shared" in name or "dense" in name:
+            part[name] = 0 if "shared" in name else 1
+            continue
+        lists = {k: v for k, v in part.items() if isinstance(v, list) and len(v) == depth}
+        rows = [repr(row) for row in zip(*lists.values(), strict=True)]
+        kept = sorted({0, depth - 1, *sorted({rows.index(row) for row in rows})[:4]})
+        part[name] = len(kept)
+        part.update({key: [values[i] for i in kept] for key, values in lists.items()})
+    if "first_k_dense_replace" in part:
+        part["first_k_dense_replace"] = 1
+    if "out_indices" in part and "depths" not in part and "num_hidden_layers" in part:
+        part.update(out_indices=None, out_features=None, stage_names=None)
