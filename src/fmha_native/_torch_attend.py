@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._torch_operator import attention, axis_order, to_number
+from ._torch_operator import attention, axis_order, refuse_lost_tangents, to_number
 
 
 def attend(
@@ -33,6 +33,7 @@ def attend(
         if extra is not None:
             _check_tensor(name, extra)
 
+
     mask = None
     if attn_mask is not None and attn_mask.is_floating_point():
         bias = attn_mask if bias is None else bias + attn_mask
@@ -55,6 +56,7 @@ def attend(
     if isinstance(softcap, Tensor):
         softcap = to_number(softcap, "softcap")
     out: Tensor = attention(q, k, v, mask, bias, sinks, causal, scale, softcap, align, "bhsd")
+    out = refuse_lost_tangents(out)
     if leading is None:
         return out
     out = out.reshape(*leading, *out.shape[2:])

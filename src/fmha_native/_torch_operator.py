@@ -13,6 +13,7 @@ import fmha_native as fm
 
 _LIBRARY = torch.library.Library("fmha_native", "FRAGMENT")
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
+_BACK_ENDS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA
 _TENSOR_NAMES = "query", "key", "value", "attn_mask", "attn_mask or position_bias", "s_aux"
 
 
@@ -32,6 +33,14 @@ def axis_order(tensor: Tensor) -> list[int]:
 def to_number(tensor: Tensor, name: str) -> float:
     """`float(tensor)` alone would cut the tensor off from its derivatives."""
     return float(_constant(tensor, name))
+
+
+def refuse_lost_tangents(out: Tensor) -> Tensor:
+    """Compiled code drops tangents before they reach us, so we cannot tell whether it had any."""
+    if forward_ad._current_level >= 0 and torch.compiler.is_compiling():
+        # Raising here would only make the compiler leave this call out of the graph.
+        out = _failure(out, "forward-mode AD around compiled code")
+    return out
 
 
 def _run(
@@ -68,6 +77,13 @@ def _copy(tensor: Tensor, name: str) -> Tensor:
     return tensor.clone()
 
 
+def _fail(tensor: Tensor, name: str) -> Tensor:
+    raise NotImplementedError(
+        f"{name} asks for gradients, and fmha_native has no backward pass; run under "
+        "torch.no_grad() or torch.inference_mode()"
+    )
+
+
 def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
     backward, forward = torch.is_grad_enabled(), forward_ad._current_level >= 0
     if not (backward or forward):
@@ -77,10 +93,7 @@ def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) 
             (backward and tensor.requires_grad)
             or (forward and forward_ad.unpack_dual(tensor).tangent is not None)
         ):
-            raise NotImplementedError(
-                f"{name} asks for gradients, and fmha_native has no backward pass; run under "
-                "torch.no_grad() or torch.inference_mode()"
-            )
+            _fail(tensor, name)
 
 
 def _define(
@@ -100,8 +113,11 @@ def _define(
     # them off one by one, and it comes here for each that differentiates.
     def without_derivatives(keys: Any, *arguments: Any) -> Any:
         _refuse_derivatives(tensor_names(arguments), arguments)
+        keys = keys & _BELOW_AUTOGRAD
+        if keys.highestPriorityTypeId() in _BACK_ENDS:
+            return run(*arguments)  # spares a second trip through the dispatcher
         with torch._C._AutoDispatchBelowAutograd():
-            return operator.redispatch(keys & _BELOW_AUTOGRAD, *arguments)
+            return operator.redispatch(keys, *arguments)
 
     _LIBRARY.impl(name, without_derivatives, "Autograd", with_keyset=True)
     return operator
@@ -109,3 +125,4 @@ def _define(
 
 attention = _define("_attention", _run, _empty_result, lambda arguments: _TENSOR_NAMES)
 _constant = _define("_constant", _copy, _copy, lambda arguments: arguments[1:])
+_failure = _define("_failure", _fail, _copy, lambda arguments: arguments[1:])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor
 
 from ._torch_attend import attend, refuse_dropout
-from ._torch_operator import attention as _attention  # noqa: F401
+from ._torch_operator import attention as _attention  # noqa: F401 (its name since release)
 
 __all__ = ["register_transformers", "scaled_dot_product_attention"]
 

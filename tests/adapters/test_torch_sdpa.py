@@ -1,5 +1,6 @@
 """The torch adapter against torch's own attention in float64."""
 
+import itertools
 import subprocess
 import sys
 
@@ -116,12 +117,48 @@ def test_dtypes_and_devices(device, dtype, masked):
     assert error <= 4 * torch.finfo(dtype).eps * qkv[2].abs().max()
 
 
-def test_the_result_is_laid_out_like_the_query():
-    qkv = tensors(*[(2, 5, 3, 8)] * 3)
-    assert sdpa(*qkv).is_contiguous()
-    transposed = [x.transpose(1, 2) for x in qkv]
-    assert sdpa(*transposed).transpose(1, 2).is_contiguous()
-    assert_like_torch(*transposed, is_causal=True)
+def stored_in(order, tensor):
+    """The same values, with the axes in this order in memory."""
+    return tensor.permute(order).contiguous().permute(torch.tensor(order).argsort().tolist())
+
+
+@pytest.mark.parametrize("value_size", [8, 6])
+@pytest.mark.parametrize("leading", [(), (3,), (2, 3), (2, 4, 3)], ids=str)
+def test_the_result_is_laid_out_like_the_query(leading, value_size):
+    q, k, v = tensors((*leading, 5, 8), (*leading, 7, 8), (*leading, 7, value_size))
+    expected = TORCH_SDPA(q, k, v)
+    for order in itertools.permutations(range(q.ndim)):
+        with_gaps = stored_in(order, q.repeat_interleave(2, dim=-2))[..., ::2, :]
+        for query in stored_in(order, q), with_gaps:
+            out = sdpa(query, k, v)
+            assert out.permute(order).is_contiguous(), order
+            torch.testing.assert_close(out, expected, rtol=0, atol=1e-12)
+
+
+def test_a_broadcast_query_gives_the_order_of_the_axes_that_it_has():
+    q, k = tensors((5, 3, 8), (2, 3, 7, 8))
+    for query in q.transpose(0, 1), q.transpose(0, 1).expand(2, 3, 5, 8):
+        assert sdpa(query, k, k).transpose(1, 2).is_contiguous()
+
+
+def test_the_fake_result_is_laid_out_like_the_real_one():
+    q, k, v = tensors((2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 6))
+    for order in itertools.permutations(range(4)):
+        arguments = stored_in(order, q), k, v, None, None, None, True, None, None, "top_left", "bhsd"
+        results = torch.library.opcheck(_attention, arguments, test_utils="test_faketensor")
+        assert results == {"test_faketensor": "SUCCESS"}
+
+
+@pytest.mark.parametrize(
+    ("backend", "order"), [("inductor", (2, 0, 1, 3)), ("aot_eager", (3, 1, 0, 2, 4))], ids=str
+)
+def test_a_compiled_result_is_laid_out_like_the_query(backend, order):
+    q, k = tensors(*[(4, 2, 3, 5, 8)[-len(order) :]] * 2)
+    torch.compiler.reset()
+    compiled = torch.compile(sdpa, backend=backend, fullgraph=True, dynamic=True)
+    out = compiled(stored_in(order, q), k, k)
+    assert out.permute(order).is_contiguous()
+    torch.testing.assert_close(out, TORCH_SDPA(q, k, k))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -6,6 +6,7 @@ import argparse
 import gc
 import multiprocessing
 import resource
+import signal
 import sys
 import warnings
 from collections import Counter
@@ -28,7 +29,7 @@ def main() -> int:
     parser.add_argument("types", nargs="*", help="model types, such as llama; by default all")
     parser.add_argument("--plant", choices=FAULTS, help="break our attention in this way")
     parser.add_argument("--no-variants", action="store_true", help="leave options at their defaults")
-    parser.add_argument("--seconds", type=float, default=120, help="the limit for each type")
+    parser.add_argument("--seconds", type=float, default=120, help="CPU time for each type")
     arguments = parser.parse_args()
     known = sorted(transformers.CONFIG_MAPPING.keys())
     if unknown := set(arguments.types) - set(known):
@@ -43,10 +44,11 @@ def main() -> int:
 
     counts: Counter[str] = Counter({DIFFERS: 0})
     for model_type in arguments.types or known:
+        import os;t0=sum(os.times()[2:4])
         report = _isolated(model_type, arguments)
         if report.verdict != NO_MODEL:
             counts[report.verdict] += 1
-            print(f"{model_type}: {report.verdict} ({report.runs} runs)")
+            print(f"{model_type}: {report.verdict} ({report.runs} runs) {sum(os.times()[2:4])-t0:.1f}s")
             print("".join(f"    {note}\n" for note in report.notes), end="", flush=True)
     print(f"\ntransformers {transformers.__version__}, torch {torch.__version__}")
     for verdict, count in counts.most_common():
@@ -62,19 +64,19 @@ def _isolated(model_type: str, arguments: argparse.Namespace) -> Report:
     child.start()
     sender.close()
     try:
-        if not receiver.poll(arguments.seconds):
-            return Report(UNBUILT, notes=["out of time"])
         report: Report = receiver.recv()
-        return report
     except EOFError:
-        return Report(DIFFERS, notes=["the process died"])
-    finally:
-        child.kill()
         child.join()
+        if child.exitcode == -signal.SIGPROF:
+            return Report(UNBUILT, notes=["out of time"])
+        return Report(DIFFERS, notes=[f"the process ended with status {child.exitcode}"])
+    child.join()
+    return report
 
 
 def _work(sender: Connection, model_type: str, arguments: argparse.Namespace) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
+    signal.setitimer(signal.ITIMER_PROF, arguments.seconds)
     sender.send(compare(model_type, arguments.plant, not arguments.no_variants))
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -49,7 +51,7 @@ def compare(model_type: str, fault: str | None = None, with_variants: bool = Tru
     try:
         if not (classes := model_classes(config_class)):
             return Report(NO_MODEL)
-        settings, model, cases = _first_that_runs(model_type, classes)
+        settings, model, cases = _first_that_runs(classes)
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and ".modeling_" in str(error.name)
         return Report(NO_MODEL) if absent else Report(UNBUILT, notes=[_describe(error)])
@@ -74,16 +76,17 @@ def compare(model_type: str, fault: str | None = None, with_variants: bool = Tru
     return report
 
 
-def _first_that_runs(model_type: str, classes: list[Any]) -> tuple[Settings, Any, list[_Case]]:
+def _first_that_runs(classes: list[Any]) -> tuple[Settings, Any, list[_Case]]:
     errors = []
     for model_class in classes[:2]:
-        for settings in small_settings(model_type, model_class.config_class):
+        for settings in small_settings(model_class.config_class):
             try:
                 model = build(model_class, settings, "eager")
                 return settings, model, _cases(model, generate=True)
             except Exception as error:
-                errors.append(_describe(error))
-    raise RuntimeError(" | ".join(list(dict.fromkeys(errors))[:3]))
+                errors.append(error)
+                traceback.clear_frames(error.__traceback__)
+    raise errors[0]
 
 
 def _cases(model: Any, generate: bool) -> list[_Case]:
@@ -187,4 +190,6 @@ def _names(message: str, model: Any) -> bool:
 
 
 def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:400]
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    text = " ".join(str(error).split())[:300]
+    return f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}: {text}"

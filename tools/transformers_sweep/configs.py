@@ -21,7 +21,7 @@ _KINDS = {
     "head size": r"(?!mamba|linear|qk_|v_|index)\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
     "inner": r"\w*(intermediate_size(_mlp)?|ffn_dim|mlp_dim|d_ff|ffn_hidden_size|feedforward|_rank)",
     "width": r"(\w*(hidden_(size|dim)|d_model|embed_dim|embedding_(size|dim)|projection_dim"
-    r"|output_dim|emb_dim)|n_embd|dim|width)",
+    r"|output_dim|emb_dim|codebook_dim)|n_embd|dim|width)",
     "experts": r"(moe_)?(num|n)_(local_|routed_)?experts",
     "chosen": r"num_experts_per_tok(en)?|moe_(top)?k|top_k_experts|experts_per_token",
     "groups": r"n_group|topk_group",
@@ -30,6 +30,17 @@ _KINDS = {
 }
 _FEW = {"inner": _WIDTH, "experts": 4, "chosen": 2, "groups": 1, "window": WINDOW}
 _NARROW = {"heads": _HEADS, "head size": _WIDTH // _HEADS, "width": _WIDTH}
+# Sizes of the layers that are not attention, to suit that width.
+_OTHER_SIZES = {
+    r"mamba_n(um)?_heads|n_mamba_heads": 8,
+    r"mamba_(d_head|head_?dim|d_state|chunk_size)|(ssm_)?state_size|linear_\w*head_dim": 16,
+    r"mamba_d_ssm": 2 * _WIDTH,
+    r"(mamba_)?n_groups": 1,
+    r"linear_num_\w*heads|index_n_heads|num_filters": 4,
+    r"num_queries": 10,
+}
+# What some configurations leave for the user to say.
+_REQUIRED = {"num_experts_per_tok": 2, "prediction_length": 6, "context_length": 16}
 _SWITCH = re.compile(
     r"causal|^is_decoder|direction|sliding|alibi|sink|relative_(att|pos)|scale_attn|upcast_attn"
     r"|add_cross|attention_k_eq|new_decoder|multi_query|(self|gated)_attn|channel_attention"
@@ -46,17 +57,19 @@ _CHOICES: dict[str, list[object]] = {
 }
 
 
-def small_settings(model_type: str, config_class: Any) -> Iterator[Settings]:
+def small_settings(config_class: Any) -> Iterator[Settings]:
     """The smallest come first. Later ones leave more alone, for models whose sizes interlock."""
-    for divisor, shallow in (0, True), (0, False), (4, True), (1, True), (4, False), (1, False):
-        settings = config_class(**deepcopy(SETTINGS.get(model_type, {}))).to_dict()
+    defaults = config_class().to_dict()
+    for divisor, shallow in (0, True), (0, False), (4, True), (1, True), (4, False):
+        settings = deepcopy(defaults)
         for part in _parts(settings):
             _replace_timm(part)
             _shrink_vocabulary(part)
             _shrink_sizes(part, divisor)
             if shallow:
                 _shrink_depth(part)
-        _merge(settings, deepcopy(SETTINGS.get(model_type, {})))
+        for part in _parts(settings):
+            _merge(part, deepcopy(SETTINGS.get(part.get("model_type", ""), {})))
         yield settings
 
 
@@ -142,20 +155,27 @@ def _shrink_sizes(part: Settings, divisor: int) -> None:
             part[name] = 1
         elif kind != "head size" and value % divisor == 0:
             part[name] = value // divisor
+    part.update({name: x for name, x in _REQUIRED.items() if part.get(name, 0) is None})
     if divisor == 0:
-        rope = part.get("rope_parameters") or {}
-        if "mrope_section" in rope:
-            rope["mrope_section"] = [2, 3, 3]
-    # Small images, in a whole number of patches.
-    if type(patch := part.get("patch_size")) is int and type(part.get("image_size")) is int:  # noqa: SIM102
-        if divisor == 0 and "depths" not in part:
-            part["image_size"] = min(part["image_size"], 4 * patch)
+        _fit_the_rest_to_one_width(part)
+
+
+def _fit_the_rest_to_one_width(part: Settings) -> None:
+    for name in _integers(part):
+        part.update({name: x for pattern, x in _OTHER_SIZES.items() if re.fullmatch(pattern, name)})
+    if "mrope_section" in (rope := part.get("rope_parameters") or {}):
+        rope["mrope_section"] = [2, 3, 3]
+    if type(side := part.get("image_size")) is int and "depths" not in part:
+        patch = part.get("patch_size", 32)
+        part["image_size"] = min(side, 4 * patch) if type(patch) is int else side
 
 
 def _shrink_depth(part: Settings) -> None:
     """Keeps one layer of each kind, and at least two."""
     if isinstance(part.get("depths"), list):
         part["depths"] = [min(depth, 2) for depth in part["depths"]]
+    if "num_block_repeats" in part:
+        part.update(width_coefficient=1.0, depth_coefficient=0.2, hidden_dim=1280)
     for name, depth in _integers(part).items():
         if not _DEPTH.fullmatch(name) or depth <= 2 or "depths" in part:
             continue

@@ -27,6 +27,11 @@ def guesses(model: Any) -> Iterator[Inputs]:
             yield from _with_placeholders(model, given, names)
         if given:
             yield given
+    decodes = getattr(model.config, "add_cross_attention", True)
+    if text and decodes and "encoder_hidden_states" in names:
+        sizes = "encoder_hidden_size", "cross_attention_hidden_size", "hidden_size", "d_model"
+        states = torch.randn(BATCH, LENGTH - 7, setting(model.config, *sizes, default=64))
+        yield text | {"encoder_hidden_states": states}
     if not text:
         first = next(iter(names))
         width = setting(model.config, "hidden_size", "d_model", default=64)
@@ -64,9 +69,7 @@ def _text(model: Any, names: Any) -> Inputs:
         width = setting(model.config, "hidden_size", "d_model", default=64)
         text["inputs_embeds"] = torch.randn(BATCH, LENGTH, width)
     text["decoder_input_ids"] = _tokens(BATCH, LENGTH - 4)
-    if getattr(model.config, "add_cross_attention", False):
-        width = setting(model.config, "hidden_size", default=64)
-        text["encoder_hidden_states"] = torch.randn(BATCH, LENGTH - 7, width)
+    text["query_embeds"] = torch.randn(BATCH, LENGTH, setting(model.config, "hidden_size", default=64))
     return {name: value for name, value in text.items() if name in names}
 
 

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.masking_utils import sdpa_mask
 
 from .._torch_attend import attend, refuse_dropout
-from .layers import Call, judge
+from .layers import judge
 from .models import Habits, fixed_attention_table, habits
 
 NAME = "fmha_native"
@@ -92,7 +92,7 @@ def _attention(
     if reason:
         raise _refusal(type(module).__name__, reason)
 
-    if attention_mask is not None:
+    if attention_mask is not None and attention_mask.shape[-1] > key.shape[2]:
         attention_mask = attention_mask[..., : key.shape[2]]
     out = attend(
         *(query, key, value, attention_mask, True, causal and query.shape[2] > 1, scaling),
@@ -123,5 +123,5 @@ def _habits(kind: type) -> tuple[Any, ...]:
 
 
 @torch.compiler.assume_constant_result
-def _judge(layer: type, config: type, *call: Any) -> tuple[str, bool]:
-    return judge(layer, config, Call(*call))
+def _judge(*facts: Any) -> tuple[str, bool]:
+    return judge(*facts)

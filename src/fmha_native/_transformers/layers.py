@@ -7,7 +7,7 @@ import functools
 import inspect
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .models import habits
 from .probe import eager_causality
@@ -22,7 +22,7 @@ _BYSTANDERS = frozenset(
 _RESTATED = frozenset({"sliding_window", "cu_seq_lens_q", "cu_seq_lens_k"})
 
 
-class Call(NamedTuple):
+class _Call(NamedTuple):
     """All that the verdict depends on, so that it is reached once."""
 
     other_options: tuple[str, ...]
@@ -37,9 +37,9 @@ class Call(NamedTuple):
 
 
 @functools.cache
-def judge(layer: type, config: type, call: Call) -> tuple[str, bool]:
+def judge(layer: type, config: type, *facts: Any) -> tuple[str, bool]:
     """The reason to refuse, if there is one, and whether to hide later keys."""
-    model, eager = habits(config), _eager_function(layer)
+    model, eager, call = habits(config), _eager_function(layer), _Call(*facts)
     for name in call.other_options:
         if name == "indices" and model.masks_its_indices:
             continue
