@@ -24,13 +24,13 @@ from .watch import FAULTS
 _MOST_BYTES = 8 << 30
 
 
-def main() -> int:
+def main(command_line: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m tools.transformers_sweep", description=purpose)
     parser.add_argument("types", nargs="*", help="model types, such as llama; by default all")
     parser.add_argument("--plant", choices=FAULTS, help="break our attention in this way")
     parser.add_argument("--no-variants", action="store_true", help="leave options at their defaults")
     parser.add_argument("--seconds", type=float, default=120, help="CPU time for each type")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(command_line)
     known = sorted(transformers.CONFIG_MAPPING.keys())
     if unknown := set(arguments.types) - set(known):
         parser.error(f"transformers has no model type {', '.join(sorted(unknown))}")

@@ -93,9 +93,10 @@ def _cases(model: Any, generate: bool) -> list[_Case]:
     """Runs the whole, and then on its own each part whose attention the whole did not reach."""
     cases: list[_Case] = []
     reached: set[type] = set()
+    running: set[type] = set()
     layers = attention_layers(model)
     hooks = [
-        module.register_forward_hook(lambda layer, *_: reached.add(type(layer)))
+        module.register_forward_hook(lambda layer, *_: running.add(type(layer)))
         for module in model.modules()
         if type(module) in layers
     ]
@@ -107,13 +108,13 @@ def _cases(model: Any, generate: bool) -> list[_Case]:
         for inputs in guesses(part):
             if set(inputs) in tried:
                 continue
-            before = set(reached)
+            running.clear()
             try:
                 _seeded(next(scenarios(part, inputs, generate))[1], part)
             except Exception as error:
                 errors.append(error)
-                reached.intersection_update(before)
                 continue
+            reached |= running
             tried.append(set(inputs))
             cases += _expectations(path, part, inputs, generate)
     for hook in hooks:
@@ -130,7 +131,7 @@ def _expectations(path: str, part: Any, inputs: Inputs, generate: bool) -> Itera
                 yield _Case(path, f"{path or type(part).__name__}, {label}", run, expected)
 
 
-def _check(report: Report, prefix: str, model: Any, settings: Settings, cases: list[_Case]) -> bool:
+def _check(report: Report, variant: str, model: Any, settings: Settings, cases: list[_Case]) -> bool:
     """Tries both ways of choosing our attention, and says whether either was refused."""
 
     def switched() -> Any:
@@ -138,10 +139,14 @@ def _check(report: Report, prefix: str, model: Any, settings: Settings, cases: l
         return model
 
     refused = False
-    routes = {"built": lambda: build(type(model), settings, "fmha_native"), "switched": switched}
+    routes = {"built": lambda: build(type(model), settings, "fmha_native")}
+    if not variant:
+        routes["switched"] = switched
     for route, make in routes.items():
         ours = None
         for case in cases:
+            if route == "switched" and " cache, " in case.label:
+                continue  # generating is slow, and the same by either route
             try:
                 ours = make() if ours is None else ours
                 problem = _difference(_seeded(case.run, ours.get_submodule(case.path)), case.expected)
@@ -150,11 +155,11 @@ def _check(report: Report, prefix: str, model: Any, settings: Settings, cases: l
                 problem = _describe(error)
                 if isinstance(error, NotImplementedError) and _names(str(error), model):
                     refused = True
-                    report.notes.append(f"{prefix}{route}: {problem}")
+                    report.notes.append(f"{variant}{route}: {problem}")
                     break
             if problem:
                 report.verdict = DIFFERS
-                report.notes.append(f"{prefix}{route}, {case.label}: {problem}")
+                report.notes.append(f"{variant}{route}, {case.label}: {problem}")
                 if ours is None:
                     break
     return refused

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Iterator
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
-from .special_cases import SETTINGS
+from transformers import CONFIG_MAPPING
+
+from .special_cases import ARGUMENTS, SETTINGS
 
 Settings = dict[str, Any]
 
@@ -21,26 +25,34 @@ _KINDS = {
     "head size": r"(?!mamba|linear|qk_|v_|index)\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
     "inner": r"\w*(intermediate_size(_mlp)?|ffn_dim|mlp_dim|d_ff|ffn_hidden_size|feedforward|_rank)",
     "width": r"(\w*(hidden_(size|dim)|d_model|embed_dim|embedding_(size|dim)|projection_dim"
-    r"|output_dim|emb_dim|codebook_dim)|n_embd|dim|width)",
+    r"|output_dim|emb_dim|codebook_dim|adapter_input_size)|n_embd|dim|width)",
     "experts": r"(moe_)?(num|n)_(local_|routed_)?experts",
     "chosen": r"num_experts_per_tok(en)?|moe_(top)?k|top_k_experts|experts_per_token",
+    "queries": r"num_queries",
     "groups": r"n_group|topk_group",
     "window": r"\w*sliding_window(_size)?|attention_(chunk|window)_size|local_attention"
     r"|index_topk|local_radius",
 }
-_FEW = {"inner": _WIDTH, "experts": 4, "chosen": 2, "groups": 1, "window": WINDOW}
+_FEW = {"inner": _WIDTH, "experts": 4, "chosen": 2, "groups": 1, "queries": 6, "window": WINDOW}
 _NARROW = {"heads": _HEADS, "head size": _WIDTH // _HEADS, "width": _WIDTH}
 # Sizes of the layers that are not attention, to suit that width.
 _OTHER_SIZES = {
     r"mamba_n(um)?_heads|n_mamba_heads": 8,
     r"mamba_(d_head|head_?dim|d_state|chunk_size)|(ssm_)?state_size|linear_\w*head_dim": 16,
     r"mamba_d_ssm": 2 * _WIDTH,
-    r"(mamba_)?n_groups": 1,
-    r"linear_num_\w*heads|index_n_heads|num_filters": 4,
-    r"num_queries": 10,
+    r"(mamba_)?n_groups|upsample_groups": 1,
+    r"linear_num_\w*heads|num_filters|index_kpool": 4,
+    r"(base|latent)_channels|upsample_initial_channel": 64,
+    r"keep_window_size|compress_rate\w*": WINDOW,
 }
 # What some configurations leave for the user to say.
-_REQUIRED = {"num_experts_per_tok": 2, "prediction_length": 6, "context_length": 16}
+_REQUIRED: Settings = {
+    "num_experts_per_tok": 2,
+    "prediction_length": 6,
+    "context_length": 16,
+    "vocab_size": VOCABULARY,
+    "vocabulary_map": {"<image>": 99, "<|extra_200|>": 98},
+}
 _SWITCH = re.compile(
     r"causal|^is_decoder|direction|sliding|alibi|sink|relative_(att|pos)|scale_attn|upcast_attn"
     r"|add_cross|attention_k_eq|new_decoder|multi_query|(self|gated)_attn|channel_attention"
@@ -59,11 +71,12 @@ _CHOICES: dict[str, list[object]] = {
 
 def small_settings(config_class: Any) -> Iterator[Settings]:
     """The smallest come first. Later ones leave more alone, for models whose sizes interlock."""
-    defaults = config_class().to_dict()
+    defaults = config_class(**deepcopy(ARGUMENTS.get(config_class.model_type, {}))).to_dict()
     for divisor, shallow in (0, True), (0, False), (4, True), (1, True), (4, False):
         settings = deepcopy(defaults)
         for part in _parts(settings):
             _replace_timm(part)
+            _shrink_images(part)
             _shrink_vocabulary(part)
             _shrink_sizes(part, divisor)
             if shallow:
@@ -101,7 +114,10 @@ def _parts(settings: Settings) -> Iterator[Settings]:
     yield settings
     for name, value in list(settings.items()):
         if isinstance(value, dict) and ("model_type" in value or name.endswith("config")):
-            yield from _parts(value)
+            if name == "per_layer_config":
+                yield from value.values()
+            else:
+                yield from _parts(value)
 
 
 def _merge(settings: Settings, changes: Settings) -> None:
@@ -118,17 +134,28 @@ def _integers(part: Settings) -> dict[str, int]:
 
 def _replace_timm(part: Settings) -> None:
     """timm's backbones make no call of ours, and need torchvision."""
+    if (part.get("vision_config") or {}).get("model_type") == "timm_wrapper":
+        part["vision_config"] = CONFIG_MAPPING["clip_vision_model"]().to_dict()
     if (backbone := part.get("backbone_config") or {}).get("model_type") == "timm_backbone":
         stages = {"depths": [1] * 4, "hidden_sizes": [16] * 4, "embedding_size": 64}
         indices = backbone.get("out_indices")
         part["backbone_config"] = {"model_type": "resnet", "out_indices": indices, **stages}
 
 
+def _shrink_images(part: Settings) -> None:
+    """To a few patches, unless stages halve them."""
+    side, patch = part.get("image_size"), part.get("patch_size", 32)
+    if type(side) is int and type(patch) is int and patch > 4 and "depths" not in part:
+        part["image_size"] = min(side, 4 * patch)
+        if "image_embedding_size" in part:
+            part["image_embedding_size"] = 4
+
+
 def _shrink_vocabulary(part: Settings) -> None:
     for name, value in _integers(part).items():
-        if "vocab_size" in name and value > 4096:
+        if ("vocab_size" in name or name == "codebook_size") and value > 4096:
             part[name] = VOCABULARY
-        elif re.search(r"token_(id|index)$", name) and value >= VOCABULARY:
+        elif re.search(r"token_(id|index|offset)$", name) and value >= VOCABULARY:
             part[name] = 100 + value % 199  # above the ordinary tokens, and still distinct
 
 
@@ -163,11 +190,22 @@ def _shrink_sizes(part: Settings, divisor: int) -> None:
 def _fit_the_rest_to_one_width(part: Settings) -> None:
     for name in _integers(part):
         part.update({name: x for pattern, x in _OTHER_SIZES.items() if re.fullmatch(pattern, name)})
-    if "mrope_section" in (rope := part.get("rope_parameters") or {}):
-        rope["mrope_section"] = [2, 3, 3]
-    if type(side := part.get("image_size")) is int and "depths" not in part:
-        patch = part.get("patch_size", 32)
-        part["image_size"] = min(side, 4 * patch) if type(patch) is int else side
+    unset = {"head_dim": _WIDTH // _HEADS, "num_key_value_heads": _HEADS}
+    part.update({name: x for name, x in unset.items() if part.get(name, 0) is None})
+    if (rope := part.get("rope_parameters")) and "rope_theta" in rope and _turns_three_ways(part):
+        turned = _WIDTH // _HEADS * rope.get("partial_rotary_factor", 1)
+        pairs = int(part.get("qk_rope_head_dim") or turned) // 2
+        rope["mrope_section"] = [pairs // 3, pairs // 3, pairs - pairs // 3 * 2]
+    if part.get("max_source_positions", 0) == 1500:
+        part["max_source_positions"] = 100
+
+
+def _turns_three_ways(part: Settings) -> bool:
+    """Whether its rotary embedding shares a head's channels among time, height and width."""
+    if part.get("model_type") not in CONFIG_MAPPING:
+        return False
+    folder = Path(inspect.getfile(CONFIG_MAPPING[part["model_type"]])).parent
+    return any("mrope_section" in file.read_text() for file in folder.glob("modeling_*.py"))
 
 
 def _shrink_depth(part: Settings) -> None:
@@ -183,9 +221,12 @@ def _shrink_depth(part: Settings) -> None:
             part[name] = 0 if "shared" in name else 1
             continue
         lists = {k: v for k, v in part.items() if isinstance(v, list) and len(v) == depth}
-        rows = [repr(row) for row in zip(*lists.values(), strict=True)]
+        overrides = {int(i): x for i, x in (part.get("per_layer_config") or {}).items()}
+        rows = [repr([overrides.get(i), *(x[i] for x in lists.values())]) for i in range(depth)]
         kept = sorted({0, depth - 1, *sorted({rows.index(row) for row in rows})[:4]})
         part[name] = len(kept)
+        if overrides:
+            part["per_layer_config"] = {n: overrides[i] for n, i in enumerate(kept) if i in overrides}
         part.update({key: [values[i] for i in kept] for key, values in lists.items()})
     if "first_k_dense_replace" in part:
         part["first_k_dense_replace"] = 1

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from .special_cases import INPUTS
+
 Inputs = dict[str, Any]
 
 BATCH, LENGTH = 2, 24
@@ -19,6 +21,15 @@ def guesses(model: Any) -> Iterator[Inputs]:
     """Sets of arguments, the fullest first. Those that "eager" cannot run are simply wrong."""
     torch.manual_seed(1)
     names = inspect.signature(model.forward).parameters
+    special = INPUTS.get(type(model).__name__, dict)()
+    for given in _plain_guesses(model, names):
+        given |= special
+        yield given | _other_required(model, given, names)
+    if special:
+        yield special
+
+
+def _plain_guesses(model: Any, names: Any) -> Iterator[Inputs]:
     text, media = _text(model, names), [_images(model, names), _sounds(model, names)]
     series = _series(model.config, names)
     for images, sounds in itertools.islice(_choices(*media), _MOST_GUESSES):
@@ -35,7 +46,9 @@ def guesses(model: Any) -> Iterator[Inputs]:
     if not text:
         first = next(iter(names))
         width = setting(model.config, "hidden_size", "d_model", default=64)
-        yield {first: torch.randn(BATCH, LENGTH, width)}
+        for size in width, *_first_widths(model):
+            for shape in (BATCH, LENGTH, size), (BATCH, size, LENGTH):
+                yield {first: torch.randn(shape)}
 
 
 def setting(config: Any, *names: str, default: Any = None) -> Any:
@@ -47,6 +60,29 @@ def setting(config: Any, *names: str, default: Any = None) -> Any:
                 return value
         configs += [p for key in each.sub_configs if (p := getattr(each, key, None)) is not None]
     return default
+
+
+def _first_widths(model: Any) -> list[int]:
+    """One of the first layers must take the input, so it knows the input's width."""
+    kinds = torch.nn.Linear | torch.nn.Conv1d
+    layers = [module for module in model.modules() if isinstance(module, kinds)]
+    return list(dict.fromkeys(layer.weight.shape[1] for layer in layers[:2]))
+
+
+def _other_required(model: Any, given: Inputs, names: Any) -> Inputs:
+    """Masks that hide nothing, and hidden states, where such arguments have no default."""
+    if not given:
+        return {}
+    shape = next(iter(given.values())).shape
+    width = setting(model.config, "hidden_size", "d_model", default=64)
+    missing = [n for n, p in names.items() if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    return {
+        name: torch.ones(shape[:2], dtype=torch.bool)
+        if "mask" in name
+        else torch.randn(BATCH, LENGTH, width)
+        for name in missing
+        if name not in given and name != "args"
+    }
 
 
 def _choices(images: list[Inputs], sounds: list[Inputs]) -> Iterator[tuple[Inputs, Inputs]]:
@@ -61,8 +97,10 @@ def _tokens(*shape: int) -> torch.Tensor:
 
 def _text(model: Any, names: Any) -> Inputs:
     text: Inputs = {}
+    books = getattr(model.config, "num_codebooks", 1) if "musicgen" in model.config.model_type else 1
     if "input_ids" in names:
-        text["input_ids"] = _tokens(BATCH, LENGTH)
+        limit = setting(model.config, "max_position_embeddings", default=0)
+        text["input_ids"] = _tokens(BATCH * books, min(LENGTH, limit) if limit > 0 else LENGTH)
         text["qformer_input_ids"] = _tokens(BATCH, LENGTH)
         text["bbox"] = torch.randint(0, 100, (BATCH, LENGTH, 4)).sort().values
     elif "inputs_embeds" in names and not {"pixel_values", "input_features"} & set(names):
@@ -102,10 +140,14 @@ def _images(model: Any, names: Any) -> list[Inputs]:
         count, sizes = BATCH * side * side, torch.tensor([[1, side, side]] * BATCH)
         merges = torch.full((BATCH,), 2)
         shapes = [(count, area * frames), (count, area), (count, channels, patch, patch)]
+        shapes += [(count, 2 * area)]
         return [
             {name: torch.randn(shape), grid: sizes, "merge_sizes": merges, "image_merge_sizes": merges}
             for shape in [*shapes, (1, count, channels, patch, patch)]
         ]
+    if "target_sizes" in names:
+        strip = torch.randn(1, channels, patch, BATCH * 16 * patch)
+        return [{name: strip, "target_sizes": torch.tensor([[4, 4]] * BATCH, dtype=torch.int32)}]
     if "spatial_shapes" in names:
         extra = {"spatial_shapes": torch.tensor([[4, 4], [4, 2]])}
         extra["pixel_attention_mask"] = (torch.arange(16) < torch.tensor([[16], [8]])).long()
@@ -123,6 +165,7 @@ def _images(model: Any, names: Any) -> list[Inputs]:
         return [{name: torch.randn(BATCH, 1, frames, channels, height, width), **extra}]
     leads = [(BATCH,), (BATCH, frames), (BATCH, 1)]
     images = [{name: torch.randn(*lead, channels, height, width)} for lead in leads]
+    images.append({name: torch.randn(BATCH, (height // patch) * (width // patch), area)})
     return images + [image | extra for image in images if "image_sizes" in names]
 
 
@@ -136,7 +179,7 @@ def _sounds(model: Any, names: Any) -> list[Inputs]:
     )
     sounds: list[Inputs] = []
     if "input_values" in names:
-        shapes = (BATCH, 8000), (BATCH, 1, 24000), (BATCH, setting(config, "max_length", default=1), bins)
+        shapes = (BATCH, 8000), (BATCH, 1, 19200), (BATCH, setting(config, "max_length", default=1), bins)
         sounds += [{"input_values": torch.randn(shape)} for shape in shapes]
     if "input_features" in names:
         whole = 2 * setting(config, "max_source_positions", default=100)
@@ -145,6 +188,12 @@ def _sounds(model: Any, names: Any) -> list[Inputs]:
             masks = dict.fromkeys(("input_features_mask", "feature_attention_mask"), mask)
             sounds.append({"input_features": torch.randn(BATCH, *shape), **masks})
         sounds.append({"input_features": torch.randn(BATCH, 1, 256, bins)})
+        mask = torch.ones(BATCH, 200, dtype=torch.bool)
+        for size in 128, *_first_widths(model):
+            sounds.append({"input_features": torch.randn(BATCH, 200, size), "input_features_mask": mask})
+        if "feature_lens" in names:
+            lengths = torch.tensor([200, 130])
+            sounds.append({"input_features": torch.randn(bins, 330), "feature_lens": lengths})
     return sounds
 
 

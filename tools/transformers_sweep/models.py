@@ -74,7 +74,9 @@ def _randomise(model: Any) -> None:
                 continue
             noise = torch.randn_like(weight)
             if weight.squeeze().ndim < 2 and not isinstance(module, torch.nn.Linear):
-                weight.data = weight.nan_to_num().clamp(-5, 5) + 0.3 * noise
+                weight.data = weight.nan_to_num().clamp(-5, 5)
+                is_a_gain = 1e-3 < weight.min() == weight.max() < 0.1  # to be multiplied up
+                weight.data += 0.3 * noise * (weight if is_a_gain else 1)
             elif isinstance(module, torch.nn.Embedding):
                 weight.data = 0.5 * noise
             elif isinstance(module, torch.nn.modules.conv._ConvNd):

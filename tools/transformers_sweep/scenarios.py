@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -24,7 +25,7 @@ def scenarios(model: Any, inputs: Inputs, generate: bool) -> Iterator[tuple[str,
     yield "unpadded", partial(_forward, inputs)
     padded = {side: inputs | _masks(inputs, names, side) for side in ("right", "left")}
     for side, arguments in padded.items():
-        if len(arguments) > len(inputs) or "input_features_mask" in inputs:
+        if _masks(inputs, names, side):
             yield f"padded {side}", partial(_forward, arguments)
     if set(inputs) == {"input_ids"} and "position_ids" in names:
         places = torch.arange(inputs["input_ids"].shape[1]).remainder(10)[None]
@@ -48,7 +49,8 @@ def _masks(inputs: Inputs, names: Any, side: str) -> Inputs:
     masks = {}
     if main := next((name for name in _SEQUENCES if name in inputs), None):
         shape = inputs[main].shape
-        masks["attention_mask"] = mask(max(shape[1:]) if main in _SEQUENCES[2:4] else shape[1])
+        if len(shape) > 1 and shape[0] == 2:
+            masks["attention_mask"] = mask(max(shape[1:]) if main in _SEQUENCES[2:4] else shape[1])
     for name in "decoder_input_ids", "qformer_input_ids", "encoder_hidden_states":
         if name in inputs:
             masks[name.split("_")[0] + "_attention_mask"] = mask(inputs[name].shape[1])
@@ -61,7 +63,7 @@ def _masks(inputs: Inputs, names: Any, side: str) -> Inputs:
 
 
 def _forward(arguments: Inputs, model: Any) -> list[Tensor]:
-    return _real_positions(model(**arguments), arguments)
+    return _real_positions(model(**deepcopy(arguments)), arguments)
 
 
 def _continue(arguments: Inputs, cache_name: str, model: Any) -> list[Tensor]:
@@ -87,7 +89,7 @@ def _generate(arguments: Inputs, cache: str, model: Any) -> list[Tensor]:
     options: Any = {"max_new_tokens": 2, "do_sample": False, "cache_implementation": cache}
     options |= {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
     options |= {"pad_token_id": 0, "decoder_start_token_id": 1}
-    output = model.generate(**arguments, generation_config=GenerationConfig(**options))
+    output = model.generate(**deepcopy(arguments), generation_config=GenerationConfig(**options))
     return list(output.logits)
 
 
@@ -97,12 +99,18 @@ def _real_positions(output: Any, arguments: Inputs) -> list[Tensor]:
         masks = [mask for name, mask in arguments.items() if name.endswith("attention_mask")]
         # A pooler reads the first position, whether or not it is padding.
         first_is_real = all(mask[:, 0].all() for mask in masks)
-        output = [v for name, v in output.items() if first_is_real or name not in _POOLED]
+        output = [
+            part
+            for name, part in output.items()
+            if (first_is_real or name not in _POOLED) and not name.endswith("attentions")
+        ]
     if isinstance(output, list | tuple):
         return [tensor for part in output for tensor in _real_positions(part, arguments)]
     if not isinstance(output, Tensor) or not output.is_floating_point():
         return []
     for name, mask in arguments.items():
-        if name.endswith("attention_mask") and output.ndim > 2 and mask.shape == output.shape[:2]:
-            return [output[mask.bool()]]
+        if name.endswith("attention_mask") and output.ndim > 2:
+            for rows in mask, mask[:, 1:]:  # some models give nothing for the first token
+                if rows.shape == output.shape[:2]:
+                    return [output[rows.bool()]]
     return [output]

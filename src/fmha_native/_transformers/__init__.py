@@ -15,6 +15,7 @@ from .layers import judge
 from .models import Habits, fixed_attention_table, habits
 
 NAME = "fmha_native"
+_LEAST_TO_SKIP = 128
 
 
 def register() -> None:
@@ -73,7 +74,7 @@ def _attention(
     config = getattr(module, "config", None)
     if is_causal is None:
         is_causal = getattr(module, "is_causal", None)
-    if (window := other_options.get("sliding_window")) and key.shape[2] <= window:
+    if isinstance(window := other_options.get("sliding_window"), int) and key.shape[2] <= window:
         del other_options["sliding_window"]
     given = [name for name, x in other_options.items() if x is not None and x is not False]
     reason, causal = _judge(
@@ -94,6 +95,9 @@ def _attention(
 
     if attention_mask is not None and attention_mask.shape[-1] > key.shape[2]:
         attention_mask = attention_mask[..., : key.shape[2]]
+    if attention_mask is not None and _hides_whole_tiles(attention_mask):
+        position_bias = attention_mask if position_bias is None else position_bias + attention_mask
+        attention_mask = _keys_with_weight(attention_mask)
     out = attend(
         *(query, key, value, attention_mask, True, causal and query.shape[2] > 1, scaling),
         align="bottom_right",  # some models keep only their last queries
@@ -102,6 +106,17 @@ def _attention(
         sinks=s_aux,
     )
     return out.transpose(1, 2).contiguous(), None
+
+
+def _hides_whole_tiles(mask: Tensor) -> bool:
+    """Whether an additive mask may be worth restating as booleans, by which kernels skip work."""
+    shared = mask.is_floating_point() and mask.ndim == 4 and mask.shape[1] == 1
+    return shared and mask.shape[2] >= _LEAST_TO_SKIP and mask.shape[3] >= _LEAST_TO_SKIP
+
+
+def _keys_with_weight(mask: Tensor) -> Tensor:
+    """Eager hides by a finite number, so a row that hides every key weighs them all."""
+    return ~(mask < mask.amax(-1, keepdim=True) + torch.finfo(mask.dtype).min / 2)
 
 
 def _made_bidirectional(config: object) -> bool:

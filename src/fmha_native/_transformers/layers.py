@@ -49,11 +49,11 @@ def judge(layer: type, config: type, *facts: Any) -> tuple[str, bool]:
     flagged = model.sdpa_form if call.is_causal is None else call.is_causal
     if eager is None:
         return "", flagged and not call.masked
-    causal = eager_causality(eager, flagged, *call[3:])
+    restored = flagged and model.causal_flags and not (call.masked or call.made_bidirectional)
+    causal = eager_causality(eager, flagged, call.masked or restored, *call[4:])
     if causal is None:
         return f"does something in {eager.__name__} that we cannot reproduce", False
-    mask_left_out = model.causal_flags and not (call.masked or call.made_bidirectional)
-    return "", causal or (flagged and mask_left_out)
+    return "", causal or restored
 
 
 def _changes_nothing(option: str, layer: type, eager: FunctionType | None, masked: bool) -> bool:

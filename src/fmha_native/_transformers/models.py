@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 _SHIPPED = "transformers.models."
 # Layers that carry what stands at a padded position over to real ones, outside attention.
 _MIXES_POSITIONS = re.compile(r"nn\.Conv1d|conv1d\(|avg_pool1d")
+# It sums entropies over padding, and its global transformer is causal only if given a mask.
+_UNLIKE_SDPA = {"transformers.models.blt.modeling_blt"}
 _TESTS_FOR_SDPA = re.compile(r'_attn_implementation (==|!=|in|not in) [^:]*"sdpa"')
 
 
@@ -38,17 +40,17 @@ def habits(kind: type) -> Habits:
     sdpa_form = all(model._supports_sdpa for model in _models(module))
     source = _source(module)
     if ".modeling_" in name and not hasattr(module, "ALL_ATTENTION_FUNCTIONS"):
-        own = not source or re.search(r"^class \w*Attention", source, re.MULTILINE) is not None
-        return Habits(name, own_attention=own)
+        return Habits(name, own_attention=True)
     # A model that asks for "sdpa" by name takes us for "eager".
     like_sdpa = sdpa_form and not _TESTS_FOR_SDPA.search(source)
+    like_sdpa = like_sdpa and name not in _UNLIKE_SDPA
     if not name.startswith(_SHIPPED):
         return Habits(name, False, sdpa_form, causal_flags=sdpa_form, boolean_masks=like_sdpa)
     return Habits(
         name,
         sdpa_form=sdpa_form,
         causal_flags=like_sdpa and _flags_agree_with_masks(source),
-        boolean_masks=like_sdpa and bool(source) and not _MIXES_POSITIONS.search(source),
+        boolean_masks=like_sdpa and _discards_empty_rows(source),
         masks_its_indices=bool(source) and not _TESTS_FOR_SDPA.search(source),
     )
 
@@ -89,6 +91,15 @@ def _flags_agree_with_masks(source: str) -> bool:
     flags = set(re.findall(r"\bis_causal ?= ?([\w.]+)", source)) - {"self.is_causal"}
     causal = re.search(r"\bcreate_\w*causal_mask\b", source) and flags - {"False"}
     return bool(causal and (flags - {"True"} or "create_bidirectional" not in source))
+
+
+def _discards_empty_rows(source: str) -> bool:
+    """Left padding under a causal mask sees no key: 0 with booleans, a mean of values in eager.
+
+    Nobody reads a language model's results there, but others may pool them.
+    """
+    unread = "GenerationMixin" in source or "causal_mask" not in source
+    return bool(source) and unread and not _MIXES_POSITIONS.search(source)
 
 
 def _defining_module(kind: type) -> ModuleType | None:
