@@ -120,7 +120,8 @@ def _cases(model: Any, generate: bool) -> list[_Case]:
     for hook in hooks:
         hook.remove()
     if not cases or (layers and not reached):
-        raise errors[0] if errors else RuntimeError("no attention layer ran")
+        error = errors[0] if errors else RuntimeError("no attention layer ran")
+        raise error if layers else RuntimeError(f"none of its layers would call us; {error}")
     return cases
 
 

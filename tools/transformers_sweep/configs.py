@@ -21,15 +21,15 @@ _WIDTH, _HEADS = 64, 4
 _DEPTH = re.compile(r"(\w+_)?(num_\w*layers|n_layers?|(en|de)coder_layers|depth)|layers")
 _KINDS = {
     "kv heads": r"\w*(key_value_heads|kv_heads|head_kv|query_groups)",
-    "heads": r"(?!mamba|linear)(\w*(attention|num|n)_heads?|heads)",
-    "head size": r"(?!mamba|linear|qk_|v_|index)\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
+    "heads": r"(?!mamba|linear|index)(\w*(attention|num|n)_heads?|heads)",
+    "head size": r"(?!mamba|linear|qk_|v_|swa_|index)\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
     "inner": r"\w*(intermediate_size(_mlp)?|ffn_dim|mlp_dim|d_ff|ffn_hidden_size|feedforward|_rank)",
     "width": r"(\w*(hidden_(size|dim)|d_model|embed_dim|embedding_(size|dim)|projection_dim"
-    r"|output_dim|emb_dim|codebook_dim|adapter_input_size)|n_embd|dim|width)",
+    r"|output_dim|emb_dim|codebook_dim|adapter_in(put_size|_dim))|n_embd|dim|width)",
     "experts": r"(moe_)?(num|n)_(local_|routed_)?experts",
     "chosen": r"num_experts_per_tok(en)?|moe_(top)?k|top_k_experts|experts_per_token",
     "queries": r"num_queries",
-    "groups": r"n_group|topk_group",
+    "groups": r"n_group|topk_group|num_expert_groups?",
     "window": r"\w*sliding_window(_size)?|attention_(chunk|window)_size|local_attention"
     r"|index_topk|local_radius",
 }
@@ -231,4 +231,5 @@ def _shrink_depth(part: Settings) -> None:
     if "first_k_dense_replace" in part:
         part["first_k_dense_replace"] = 1
     if "out_indices" in part and "depths" not in part and "num_hidden_layers" in part:
-        part.update(out_indices=None, out_features=None, stage_names=None)
+        part.update(out_indices=None, out_features=None)
+        part.pop("stage_names", None)

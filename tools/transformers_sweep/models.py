@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from .configs import Settings
 
-_MOST_WEIGHTS = 60_000_000
+_MOST_WEIGHTS = 110_000_000
 # Heads that generate come first, as they bring the caches with them.
 _ENDINGS = "ForConditionalGeneration", "ForCausalLM", "LMHeadModel", "Model"
 

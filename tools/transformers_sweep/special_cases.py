@@ -40,7 +40,12 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "dots1": {"n_routed_experts": 4, "n_shared_experts": 1},
     "esm": {"pad_token_id": 1, "mask_token_id": 2},
     "granitemoehybrid": _ONE_FULL_LAYER,
-    "kolibri1_1": {"index_layers": [1]},
+    "diffusion_gemma_text": {"moe_intermediate_size": 64, "num_experts": 4, "top_k_experts": 2},
+    "granite4_vision": {"deepstack_layer_map": [[0, 0]], "downsample_rate": "1/2"},
+    "bailing_hybrid": {"n_group": 1, "topk_group": 1},
+    "kosmos_2_5_vision_model": {"patch_embed_hidden_size": 64},
+    "phi4_multimodal_audio": {"input_size": 64},
+    "qwen3_omni_moe": {"talker_config": {"spatial_merge_size": 2}},
     "lfm2_moe": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
     "llama4_vision_model": {"intermediate_size": 256, "projector_input_dim": 64}
     | {"projector_output_dim": 64, "vision_output_dim": 64},
@@ -67,6 +72,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     | {"attention_hidden_size": 128},
     "zamba2": {"num_hidden_layers": 3, "layers_block_type": _TWO_SHARED, "attention_head_dim": 32}
     | {"attention_hidden_size": 128, "hybrid_layer_ids": [1, 2], "chunk_size": 16},
+    "sam3_vision_model": {"backbone_feature_sizes": [[16, 16], [8, 8], [4, 4]]},
     "sam2_hiera_det_model": _SMALL_HIERA,
     "sam2_vision_model": _SMALL_SAM2,
 }
@@ -78,7 +84,6 @@ def _tokens(*shape: int) -> torch.Tensor:
 
 # By the name of the model's class, these are added to each guess at its inputs.
 INPUTS: dict[str, Callable[[], dict[str, Any]]] = {
-    "BltLocalDecoder": lambda: {"patch_embeds": randn(2, 4, 64)},
     "DecisionTransformerModel": lambda: {
         "states": randn(2, 9, 17),
         "actions": randn(2, 9, 4),
@@ -88,6 +93,10 @@ INPUTS: dict[str, Callable[[], dict[str, Any]]] = {
     },
     "DiaDecoder": lambda: {"input_ids": _tokens(2, 24, 9), "encoder_hidden_states": randn(2, 7, 64)},
     "IdeficsForVisionText2Text": lambda: {"image_attention_mask": randint(0, 2, (2, 24, 2))},
+    "KyutaiSpeechToTextModel": lambda: {"input_ids": _tokens(2, 24, 33)},
+    "MuseGlimmerAssistantModel": lambda: {"context_hidden_states": randn(2, 24, 320)},
+    "PI05ActionExpertModel": lambda: {"timestep_embeds": randn(2, 64)},
+    "BltForCausalLM": lambda: {"use_cache": False},
     "LxmertModel": lambda: {"visual_feats": randn(2, 5, 2048), "visual_pos": randn(2, 5, 4)},
     "Molmo2Adapter": lambda: {"pooled_patches_idx": randint(-1, 24, (6, 4))},
     "Molmo3Adapter": lambda: {"pooled_patches_idx": randint(-1, 24, (6, 4))},

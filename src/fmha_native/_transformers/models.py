@@ -14,6 +14,7 @@ _SHIPPED = "transformers.models."
 _MIXES_POSITIONS = re.compile(r"nn\.Conv1d|conv1d\(|avg_pool1d")
 # It sums entropies over padding, and its global transformer is causal only if given a mask.
 _UNLIKE_SDPA = {"transformers.models.blt.modeling_blt"}
+_CAUSAL_ONLY_IF_PADDED = re.compile(r"if attention_mask is not None:\s+\w+ = create_\w*causal_mask")
 _TESTS_FOR_SDPA = re.compile(r'_attn_implementation (==|!=|in|not in) [^:]*"sdpa"')
 
 
@@ -87,10 +88,16 @@ def _names_in_constructor(kind: type) -> list[str]:
 
 
 def _flags_agree_with_masks(source: str) -> bool:
-    """Eager ignores the flags, so nothing keeps them true. Each kind of mask needs its own."""
+    """Eager ignores the flags, so nothing keeps them true. This looks for signs that they lie."""
     flags = set(re.findall(r"\bis_causal ?= ?([\w.]+)", source)) - {"self.is_causal"}
-    causal = re.search(r"\bcreate_\w*causal_mask\b", source) and flags - {"False"}
-    return bool(causal and (flags - {"True"} or "create_bidirectional" not in source))
+    layers = [text for text in source.split("\nclass ")[1:] if "ALL_ATTENTION_FUNCTIONS" in text]
+    causal_layers_get_masks = (
+        flags - {"False"}
+        and re.search(r"\bcreate_\w*causal_mask\b", source)
+        and not _CAUSAL_ONLY_IF_PADDED.search(source)
+    )
+    others_say_so = flags - {"True"} or "create_bidirectional" not in source
+    return bool(causal_layers_get_masks and others_say_so and all("is_causal" in x for x in layers))
 
 
 def _discards_empty_rows(source: str) -> bool:
