@@ -33,7 +33,6 @@ def attend(
         if extra is not None:
             _check_tensor(name, extra)
 
-
     mask = None
     if attn_mask is not None and attn_mask.is_floating_point():
         bias = attn_mask if bias is None else bias + attn_mask

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 import fmha_native as fm
 
-_LIBRARY = torch.library.Library("fmha_native", "FRAGMENT")
+_LIBRARY: Any = torch.library.Library("fmha_native", "FRAGMENT")  # type: ignore[no-untyped-call]
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _BACK_ENDS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA
 _TENSOR_NAMES = "query", "key", "value", "attn_mask", "attn_mask or position_bias", "s_aux"
@@ -89,10 +89,10 @@ def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) 
     if not (backward or forward):
         return
     for name, tensor in zip(names, tensors, strict=False):
-        if tensor is not None and (
-            (backward and tensor.requires_grad)
-            or (forward and forward_ad.unpack_dual(tensor).tangent is not None)
-        ):
+        if tensor is None:
+            continue
+        tangent = forward_ad.unpack_dual(tensor).tangent if forward else None  # type: ignore[no-untyped-call]
+        if (backward and tensor.requires_grad) or tangent is not None:
             _fail(tensor, name)
 
 

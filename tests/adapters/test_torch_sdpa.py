@@ -144,7 +144,19 @@ def test_a_broadcast_query_gives_the_order_of_the_axes_that_it_has():
 def test_the_fake_result_is_laid_out_like_the_real_one():
     q, k, v = tensors((2, 3, 5, 8), (2, 3, 7, 8), (2, 3, 7, 6))
     for order in itertools.permutations(range(4)):
-        arguments = stored_in(order, q), k, v, None, None, None, True, None, None, "top_left", "bhsd"
+        arguments = (
+            stored_in(order, q),
+            k,
+            v,
+            None,
+            None,
+            None,
+            True,
+            None,
+            None,
+            "top_left",
+            "bhsd",
+        )
         results = torch.library.opcheck(_attention, arguments, test_utils="test_faketensor")
         assert results == {"test_faketensor": "SUCCESS"}
 

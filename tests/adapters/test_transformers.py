@@ -129,6 +129,19 @@ def test_attention_variants(both, family, options, padding):
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
+def test_a_long_additive_mask_is_also_given_as_booleans(both, monkeypatch):
+    """Kernels skip hidden tiles only by booleans. Padded rows still get eager's result."""
+    model = tiny_model("splinter", max_position_embeddings=160)
+    masks, attention = [], fm.attention
+    monkeypatch.setattr(
+        fm, "attention", lambda *a, **k: (masks.append(k["mask"]), attention(*a, **k))
+    )
+    tokens, mask = torch.randint(1, 50, (2, 160)), torch.arange(160) < torch.tensor([[30], [0]])
+    actual, expected = both(model, lambda: model(tokens, mask)[0], "eager")
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+    assert masks[0][:, 0, 0].sum(-1).tolist() == [30, 160]
+
+
 def test_position_bias_and_cross_attention(both):
     sizes = {"vocab_size": 50, "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1}
     model = transformers.T5Model(transformers.T5Config(**sizes, num_heads=2)).eval()
@@ -177,10 +190,11 @@ def test_options_that_would_be_ignored_are_refused(name):
         attend(torch.nn.Identity(), x, x, x, None, **{name: x})
 
 
-def test_a_model_compiles_into_one_graph():
-    model = tiny_model("llama", num_hidden_layers=1, use_cache=False)
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_model_compiles_into_one_graph(family):
+    model = tiny_model(family, num_hidden_layers=1, use_cache=False)
     tokens, mask = torch.randint(1, 50, (2, 6)), torch.arange(6) >= torch.tensor([[0], [2]])
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
     torch.testing.assert_close(compiled(tokens, mask)[0], model(tokens, mask)[0])
 
 

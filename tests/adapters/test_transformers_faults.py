@@ -10,11 +10,10 @@ transformers = pytest.importorskip("transformers")
 
 sys.path.append(str(Path(__file__).parents[2]))
 
+from fmha_native.torch import register_transformers  # noqa: E402
 from tools.transformers_sweep import compare as sweep  # noqa: E402
 from tools.transformers_sweep.__main__ import main  # noqa: E402
 from tools.transformers_sweep.watch import FAULTS  # noqa: E402
-
-from fmha_native.torch import register_transformers  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +34,8 @@ def compare(model_type, **options):
         pytest.param("bigbird_pegasus", id="bigbird_pegasus adds the mask to its own scores"),
         pytest.param("doge", id="doge turns no mask into one that is not causal"),
         pytest.param("phi4_multimodal_vision", id="an encoder is flagged as causal"),
+        pytest.param("moshi_depth", id="a decoder makes no mask unless it is padded"),
+        pytest.param("mllama", id="cross-attention has no flag"),
         pytest.param("blt_patcher", id="rows that see no key are used"),
     ],
 )
@@ -54,6 +55,7 @@ def test_options_that_set_masks_and_flags_at_odds(model_type):
     [
         ("data2vec-vision", "Data2VecVisionModel takes the attention of"),
         ("minimax_m3_vl_text", "passes block_indices="),
+        ("nemotron_asr_streaming_encoder", "takes every mask for booleans"),
         ("mpt", "modeling_mpt does not use"),
     ],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import logging
 import multiprocessing
 import resource
 import signal
@@ -28,7 +29,9 @@ def main(command_line: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m tools.transformers_sweep", description=purpose)
     parser.add_argument("types", nargs="*", help="model types, such as llama; by default all")
     parser.add_argument("--plant", choices=FAULTS, help="break our attention in this way")
-    parser.add_argument("--no-variants", action="store_true", help="leave options at their defaults")
+    parser.add_argument(
+        "--no-variants", action="store_true", help="leave options at their defaults"
+    )
     parser.add_argument("--seconds", type=float, default=120, help="CPU time for each type")
     arguments = parser.parse_args(command_line)
     known = sorted(transformers.CONFIG_MAPPING.keys())
@@ -36,7 +39,7 @@ def main(command_line: list[str] | None = None) -> int:
         parser.error(f"transformers has no model type {', '.join(sorted(unknown))}")
 
     warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.set_verbosity(logging.CRITICAL)
     torch.set_num_threads(1)  # a forked child cannot use its parent's threads
     register_transformers()
     compare("llama", with_variants=False)  # each child inherits what this imports
@@ -44,11 +47,10 @@ def main(command_line: list[str] | None = None) -> int:
 
     counts: Counter[str] = Counter({DIFFERS: 0})
     for model_type in arguments.types or known:
-        import os;t0=sum(os.times()[2:4])
         report = _isolated(model_type, arguments)
         if report.verdict != NO_MODEL:
             counts[report.verdict] += 1
-            print(f"{model_type}: {report.verdict} ({report.runs} runs) {sum(os.times()[2:4])-t0:.1f}s")
+            print(f"{model_type}: {report.verdict} ({report.runs} runs)")
             print("".join(f"    {note}\n" for note in report.notes), end="", flush=True)
     print(f"\ntransformers {transformers.__version__}, torch {torch.__version__}")
     for verdict, count in counts.most_common():

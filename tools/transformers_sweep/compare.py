@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -120,8 +120,8 @@ def _cases(model: Any, generate: bool) -> list[_Case]:
     for hook in hooks:
         hook.remove()
     if not cases or (layers and not reached):
-        error = errors[0] if errors else RuntimeError("no attention layer ran")
-        raise error if layers else RuntimeError(f"none of its layers would call us; {error}")
+        first = errors[0] if errors else RuntimeError("no attention layer ran")
+        raise first if layers else RuntimeError(f"none of its layers would call us; {first}")
     return cases
 
 
@@ -132,7 +132,9 @@ def _expectations(path: str, part: Any, inputs: Inputs, generate: bool) -> Itera
                 yield _Case(path, f"{path or type(part).__name__}, {label}", run, expected)
 
 
-def _check(report: Report, variant: str, model: Any, settings: Settings, cases: list[_Case]) -> bool:
+def _check(
+    report: Report, variant: str, model: Any, settings: Settings, cases: list[_Case]
+) -> bool:
     """Tries both ways of choosing our attention, and says whether either was refused."""
 
     def switched() -> Any:
@@ -140,7 +142,9 @@ def _check(report: Report, variant: str, model: Any, settings: Settings, cases: 
         return model
 
     refused = False
-    routes = {"built": lambda: build(type(model), settings, "fmha_native")}
+    routes: dict[str, Callable[[], Any]] = {
+        "built": lambda: build(type(model), settings, "fmha_native")
+    }
     if not variant:
         routes["switched"] = switched
     for route, make in routes.items():
@@ -150,7 +154,9 @@ def _check(report: Report, variant: str, model: Any, settings: Settings, cases: 
                 continue  # generating is slow, and the same by either route
             try:
                 ours = make() if ours is None else ours
-                problem = _difference(_seeded(case.run, ours.get_submodule(case.path)), case.expected)
+                problem = _difference(
+                    _seeded(case.run, ours.get_submodule(case.path)), case.expected
+                )
                 report.runs += 1
             except Exception as error:
                 problem = _describe(error)

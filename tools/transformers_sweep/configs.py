@@ -22,8 +22,10 @@ _DEPTH = re.compile(r"(\w+_)?(num_\w*layers|n_layers?|(en|de)coder_layers|depth)
 _KINDS = {
     "kv heads": r"\w*(key_value_heads|kv_heads|head_kv|query_groups)",
     "heads": r"(?!mamba|linear|index)(\w*(attention|num|n)_heads?|heads)",
-    "head size": r"(?!mamba|linear|qk_|v_|swa_|index)\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
-    "inner": r"\w*(intermediate_size(_mlp)?|ffn_dim|mlp_dim|d_ff|ffn_hidden_size|feedforward|_rank)",
+    "head size": r"(?!mamba|linear|qk_|v_|swa_|index)"
+    r"\w*(head_dim|d_kv|dim_head|kv_channels|rotary_dim)",
+    "inner": r"\w*(intermediate_size(_mlp)?|ffn_dim|mlp_dim|d_ff"
+    r"|ffn_hidden_size|feedforward|_rank)",
     "width": r"(\w*(hidden_(size|dim)|d_model|embed_dim|embedding_(size|dim)|projection_dim"
     r"|output_dim|emb_dim|codebook_dim|adapter_in(put_size|_dim))|n_embd|dim|width)",
     "experts": r"(moe_)?(num|n)_(local_|routed_)?experts",
@@ -189,7 +191,9 @@ def _shrink_sizes(part: Settings, divisor: int) -> None:
 
 def _fit_the_rest_to_one_width(part: Settings) -> None:
     for name in _integers(part):
-        part.update({name: x for pattern, x in _OTHER_SIZES.items() if re.fullmatch(pattern, name)})
+        for pattern, size in _OTHER_SIZES.items():
+            if re.fullmatch(pattern, name):
+                part[name] = size
     unset = {"head_dim": _WIDTH // _HEADS, "num_key_value_heads": _HEADS}
     part.update({name: x for name, x in unset.items() if part.get(name, 0) is None})
     if (rope := part.get("rope_parameters")) and "rope_theta" in rope and _turns_three_ways(part):
@@ -226,7 +230,9 @@ def _shrink_depth(part: Settings) -> None:
         kept = sorted({0, depth - 1, *sorted({rows.index(row) for row in rows})[:4]})
         part[name] = len(kept)
         if overrides:
-            part["per_layer_config"] = {n: overrides[i] for n, i in enumerate(kept) if i in overrides}
+            part["per_layer_config"] = {
+                n: overrides[i] for n, i in enumerate(kept) if i in overrides
+            }
         part.update({key: [values[i] for i in kept] for key, values in lists.items()})
     if "first_k_dense_replace" in part:
         part["first_k_dense_replace"] = 1

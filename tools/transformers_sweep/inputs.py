@@ -97,7 +97,9 @@ def _tokens(*shape: int) -> torch.Tensor:
 
 def _text(model: Any, names: Any) -> Inputs:
     text: Inputs = {}
-    books = getattr(model.config, "num_codebooks", 1) if "musicgen" in model.config.model_type else 1
+    books = (
+        getattr(model.config, "num_codebooks", 1) if "musicgen" in model.config.model_type else 1
+    )
     if "input_ids" in names:
         limit = setting(model.config, "max_position_embeddings", default=0)
         text["input_ids"] = _tokens(BATCH * books, min(LENGTH, limit) if limit > 0 else LENGTH)
@@ -107,7 +109,9 @@ def _text(model: Any, names: Any) -> Inputs:
         width = setting(model.config, "hidden_size", "d_model", default=64)
         text["inputs_embeds"] = torch.randn(BATCH, LENGTH, width)
     text["decoder_input_ids"] = _tokens(BATCH, LENGTH - 4)
-    text["query_embeds"] = torch.randn(BATCH, LENGTH, setting(model.config, "hidden_size", default=64))
+    text["query_embeds"] = torch.randn(
+        BATCH, LENGTH, setting(model.config, "hidden_size", default=64)
+    )
     return {name: value for name, value in text.items() if name in names}
 
 
@@ -142,7 +146,12 @@ def _images(model: Any, names: Any) -> list[Inputs]:
         shapes = [(count, area * frames), (count, area), (count, channels, patch, patch)]
         shapes += [(count, 2 * area)]
         return [
-            {name: torch.randn(shape), grid: sizes, "merge_sizes": merges, "image_merge_sizes": merges}
+            {
+                name: torch.randn(shape),
+                grid: sizes,
+                "merge_sizes": merges,
+                "image_merge_sizes": merges,
+            }
             for shape in [*shapes, (1, count, channels, patch, patch)]
         ]
     if "target_sizes" in names:
@@ -179,7 +188,11 @@ def _sounds(model: Any, names: Any) -> list[Inputs]:
     )
     sounds: list[Inputs] = []
     if "input_values" in names:
-        shapes = (BATCH, 8000), (BATCH, 1, 19200), (BATCH, setting(config, "max_length", default=1), bins)
+        shapes = (
+            (BATCH, 8000),
+            (BATCH, 1, 19200),
+            (BATCH, setting(config, "max_length", default=1), bins),
+        )
         sounds += [{"input_values": torch.randn(shape)} for shape in shapes]
     if "input_features" in names:
         whole = 2 * setting(config, "max_source_positions", default=100)
@@ -190,7 +203,9 @@ def _sounds(model: Any, names: Any) -> list[Inputs]:
         sounds.append({"input_features": torch.randn(BATCH, 1, 256, bins)})
         mask = torch.ones(BATCH, 200, dtype=torch.bool)
         for size in 128, *_first_widths(model):
-            sounds.append({"input_features": torch.randn(BATCH, 200, size), "input_features_mask": mask})
+            sounds.append(
+                {"input_features": torch.randn(BATCH, 200, size), "input_features_mask": mask}
+            )
         if "feature_lens" in names:
             lengths = torch.tensor([200, 130])
             sounds.append({"input_features": torch.randn(bins, 330), "feature_lens": lengths})
@@ -241,5 +256,7 @@ def _with_placeholders(model: Any, given: Inputs, names: Any) -> Iterator[Inputs
     tokens = _tokens(BATCH, max(counts) + LENGTH)
     for row, count in zip(tokens, counts, strict=True):
         row[8 : 8 + count] = token
-    types = {n: (tokens == token).long() for n in ("mm_token_type_ids", "token_type_ids") if n in names}
+    types = {
+        n: (tokens == token).long() for n in ("mm_token_type_ids", "token_type_ids") if n in names
+    }
     yield given | types | {"input_ids": tokens}

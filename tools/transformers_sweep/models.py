@@ -19,7 +19,9 @@ _ENDINGS = "ForConditionalGeneration", "ForCausalLM", "LMHeadModel", "Model"
 
 def model_classes(config_class: Any) -> list[Any]:
     """The models that take this configuration, best first."""
-    module = importlib.import_module(config_class.__module__.replace(".configuration_", ".modeling_"))
+    module = importlib.import_module(
+        config_class.__module__.replace(".configuration_", ".modeling_")
+    )
     classes = [
         member
         for member in vars(module).values()
@@ -63,7 +65,13 @@ def attention_layers(model: Any) -> set[type]:
     """The classes of the layers that look their attention function up by name."""
     kinds = {type(module) for module in model.modules()}
     codes = {kind: inspect.unwrap(kind.forward).__code__ for kind in kinds}
-    return {kind for kind, code in codes.items() if "ALL_ATTENTION_FUNCTIONS" in code.co_names}
+    return {
+        kind
+        for kind, code in codes.items()
+        if "ALL_ATTENTION_FUNCTIONS" in code.co_names
+        # One that uses `getattr` on the table always gets its eager function.
+        and ("get_interface" in code.co_names or "getattr" not in code.co_names)
+    }
 
 
 def _randomise(model: Any) -> None:

@@ -89,7 +89,8 @@ def _generate(arguments: Inputs, cache: str, model: Any) -> list[Tensor]:
     options: Any = {"max_new_tokens": 2, "do_sample": False, "cache_implementation": cache}
     options |= {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
     options |= {"pad_token_id": 0, "decoder_start_token_id": 1}
-    output = model.generate(**deepcopy(arguments), generation_config=GenerationConfig(**options))
+    config = GenerationConfig(**options)  # type: ignore[no-untyped-call]
+    output = model.generate(**deepcopy(arguments), generation_config=config)
     return list(output.logits)
 
 

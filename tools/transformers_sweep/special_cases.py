@@ -27,6 +27,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
 
 # Applied last, to every part of that model type.
 SETTINGS: dict[str, dict[str, Any]] = {
+    "bailing_hybrid": {"n_group": 1, "num_expert_group": 1},
     "bamba": {"attn_layer_indices": [1], "num_hidden_layers": 2},
     "blt": {"encoder_hash_byte_group_vocab": 50},
     "cohere_compass_text": {
@@ -35,14 +36,16 @@ SETTINGS: dict[str, dict[str, Any]] = {
             for kind in ("full_attention", "sliding_attention")
         }
     },
-    "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}, "ffn_config": {"hidden_size": 64}},
+    "dbrx": {
+        "attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0},
+        "ffn_config": {"hidden_size": 64},
+    },
     "deepseek_ocr2_text": {"mlp_layer_types": ["dense"] * 2, "num_hidden_layers": 2},
     "dots1": {"n_routed_experts": 4, "n_shared_experts": 1},
     "esm": {"pad_token_id": 1, "mask_token_id": 2},
     "granitemoehybrid": _ONE_FULL_LAYER,
     "diffusion_gemma_text": {"moe_intermediate_size": 64, "num_experts": 4, "top_k_experts": 2},
     "granite4_vision": {"deepstack_layer_map": [[0, 0]], "downsample_rate": "1/2"},
-    "bailing_hybrid": {"n_group": 1, "topk_group": 1},
     "kosmos_2_5_vision_model": {"patch_embed_hidden_size": 64},
     "phi4_multimodal_audio": {"input_size": 64},
     "qwen3_omni_moe": {"talker_config": {"spatial_merge_size": 2}},
@@ -50,12 +53,19 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "llama4_vision_model": {"intermediate_size": 256, "projector_input_dim": 64}
     | {"projector_output_dim": 64, "vision_output_dim": 64},
     "mamba2": {"num_heads": 8, "head_dim": 16, "chunk_size": 16},
+    "minimax_m3_vl_text": {"num_hidden_layers": 2, "index_block_size": 4, "index_topk_blocks": 2}
+    | {"layer_types": ["full_attention", "minimax_m3_sparse"], "mlp_layer_types": ["dense"] * 2},
     "mllama_text_model": {"cross_attention_layers": [1]},
     "mllama_vision_model": {"intermediate_layers_indices": [0], "vision_output_dim": 128},
     "moonshine_streaming": {"num_key_value_heads": 4},
     "perceiver": {"d_latents": 64, "num_latents": 8, "num_self_attends_per_block": 1},
     "pix2struct_text_model": {"initializer_range": 0.02},
-    "qwen2_5_omni_dit": {"mel_dim": 8, "enc_dim": 8, "enc_emb_dim": 8, "enc_channels": [8] * 4 + [24]},
+    "qwen2_5_omni_dit": {
+        "mel_dim": 8,
+        "enc_dim": 8,
+        "enc_emb_dim": 8,
+        "enc_channels": [8] * 4 + [24],
+    },
     "qwen3_omni_moe_talker_text": {"shared_expert_intermediate_size": 64},
     "qwen4_exp_text": {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 16}
     | {"indexer_budget": 8, "indexer_compress_ratio": 2},
@@ -91,7 +101,10 @@ INPUTS: dict[str, Callable[[], dict[str, Any]]] = {
         "timesteps": _tokens(2, 9),
         "attention_mask": (torch.arange(9) < torch.tensor([[9], [6]])).long(),
     },
-    "DiaDecoder": lambda: {"input_ids": _tokens(2, 24, 9), "encoder_hidden_states": randn(2, 7, 64)},
+    "DiaDecoder": lambda: {
+        "input_ids": _tokens(2, 24, 9),
+        "encoder_hidden_states": randn(2, 7, 64),
+    },
     "IdeficsForVisionText2Text": lambda: {"image_attention_mask": randint(0, 2, (2, 24, 2))},
     "KyutaiSpeechToTextModel": lambda: {"input_ids": _tokens(2, 24, 33)},
     "MuseGlimmerAssistantModel": lambda: {"context_hidden_states": randn(2, 24, 320)},
@@ -100,8 +113,14 @@ INPUTS: dict[str, Callable[[], dict[str, Any]]] = {
     "LxmertModel": lambda: {"visual_feats": randn(2, 5, 2048), "visual_pos": randn(2, 5, 4)},
     "Molmo2Adapter": lambda: {"pooled_patches_idx": randint(-1, 24, (6, 4))},
     "Molmo3Adapter": lambda: {"pooled_patches_idx": randint(-1, 24, (6, 4))},
-    "MoshiDepthDecoder": lambda: {"input_ids": _tokens(2, 6), "last_hidden_state": randn(2, 6, 4096)},
-    "NeuCodecModel": lambda: {"input_values": randn(2, 1, 6400), "input_features": randn(2, 20, 160)},
+    "MoshiDepthDecoder": lambda: {
+        "input_ids": _tokens(2, 6),
+        "last_hidden_state": randn(2, 6, 4096),
+    },
+    "NeuCodecModel": lambda: {
+        "input_values": randn(2, 1, 6400),
+        "input_features": randn(2, 20, 160),
+    },
     "Qwen2_5OmniToken2WavDiTModel": lambda: {
         "hidden_states": randn(1, 60, 8),
         "condition_vector": randn(1, 60, 8),
@@ -110,5 +129,8 @@ INPUTS: dict[str, Callable[[], dict[str, Any]]] = {
         "time_step": torch.tensor(0.5),
     },
     "VoxtralRealtimeTextModel": lambda: {"t_cond": randn(1, 1, 64)},
-    "Xcodec2Model": lambda: {"input_values": randn(2, 1, 6400), "input_features": randn(2, 20, 160)},
+    "Xcodec2Model": lambda: {
+        "input_values": randn(2, 1, 6400),
+        "input_features": randn(2, 20, 160),
+    },
 }

@@ -23,7 +23,8 @@ def watching(fault: str | None) -> Iterator[set[type]]:
     """Gives a set that collects the class of each layer on whose behalf a kernel runs."""
     served: set[type] = set()
     callers: list[type] = []
-    kernel, adapter = fm.attention, AttentionInterface._global_mapping["fmha_native"]
+    kernel = fm.attention
+    adapter: Any = AttentionInterface._global_mapping["fmha_native"]
 
     def watched_kernel(*arrays: Any, **options: Any) -> Any:
         served.add(callers.pop())

@@ -43,8 +43,8 @@ def _check_models_when_built() -> None:
 def _mask(*arguments: Any, **options: Any) -> Tensor | None:
     config = options.get("config")
     model = Habits(*_habits(type(config)))
-    if model.own_attention:
-        raise _refusal(model.name, "does not use transformers' attention interface")
+    if model.refusal:
+        raise _refusal(model.name, model.refusal)
     # A causal mask is left out only where `_attention` can restore it.
     square_or_one_row = options.get("q_length", 0) in (1, options.get("kv_length"))
     if not (square_or_one_row and model.causal_flags and not _made_bidirectional(config)):
@@ -127,16 +127,16 @@ def _made_bidirectional(config: object) -> bool:
 
 def _refusal(name: str, reason: str) -> NotImplementedError:
     return NotImplementedError(
-        f'{name} {reason}, so it cannot run with attn_implementation="{NAME}"; use "eager"'
+        f'{name} {reason}, so it cannot run with attn_implementation="{NAME}"'
     )
 
 
 # These two read source and run probes, which the compiler must not trace.
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _habits(kind: type) -> tuple[Any, ...]:
     return tuple(habits(kind))
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _judge(*facts: Any) -> tuple[str, bool]:
     return judge(*facts)

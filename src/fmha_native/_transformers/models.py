@@ -10,18 +10,23 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 _SHIPPED = "transformers.models."
+_MAY_EMPTY_A_ROW = re.compile(r"causal_mask|window_mask|and_mask_function")
 # Layers that carry what stands at a padded position over to real ones, outside attention.
 _MIXES_POSITIONS = re.compile(r"nn\.Conv1d|conv1d\(|avg_pool1d")
-# It sums entropies over padding, and its global transformer is causal only if given a mask.
-_UNLIKE_SDPA = {"transformers.models.blt.modeling_blt"}
+# These differ between "sdpa" and eager, and their source gives no general sign of it.
+_UNLIKE_SDPA = {
+    "transformers.models.blt.modeling_blt",  # sums entropies over padding
+    "transformers.models.diffusion_gemma.modeling_diffusion_gemma",  # real rows may see no key
+    "transformers.models.evolla.modeling_evolla",  # `is_decoder` sets flags, but not masks
+}
 _CAUSAL_ONLY_IF_PADDED = re.compile(r"if attention_mask is not None:\s+\w+ = create_\w*causal_mask")
 _TESTS_FOR_SDPA = re.compile(r'_attn_implementation (==|!=|in|not in) [^:]*"sdpa"')
 
 
 class Habits(NamedTuple):
     name: str
-    # It computes all of its attention itself.
-    own_attention: bool = False
+    # Why no mask of ours will do, if none will.
+    refusal: str = ""
     # It declares "sdpa" support.
     sdpa_form: bool = False
     # Its layers' `is_causal` flags can stand in for a causal mask.
@@ -41,12 +46,14 @@ def habits(kind: type) -> Habits:
     sdpa_form = all(model._supports_sdpa for model in _models(module))
     source = _source(module)
     if ".modeling_" in name and not hasattr(module, "ALL_ATTENTION_FUNCTIONS"):
-        return Habits(name, own_attention=True)
+        return Habits(name, "does not use transformers' attention interface")
+    if name.startswith(_SHIPPED) and _inverts_additive_masks(kind, source):
+        return Habits(name, 'takes every mask for booleans, which only "sdpa" is sure to give')
     # A model that asks for "sdpa" by name takes us for "eager".
     like_sdpa = sdpa_form and not _TESTS_FOR_SDPA.search(source)
     like_sdpa = like_sdpa and name not in _UNLIKE_SDPA
     if not name.startswith(_SHIPPED):
-        return Habits(name, False, sdpa_form, causal_flags=sdpa_form, boolean_masks=like_sdpa)
+        return Habits(name, "", sdpa_form, causal_flags=sdpa_form, boolean_masks=like_sdpa)
     return Habits(
         name,
         sdpa_form=sdpa_form,
@@ -87,6 +94,12 @@ def _names_in_constructor(kind: type) -> list[str]:
     return [name for each in codes for name in each.co_names]
 
 
+def _inverts_additive_masks(config: type, source: str) -> bool:
+    """Under eager such a layer sees just the keys that it should not. To match that helps nobody."""
+    layers = [text for text in source.split("\nclass ") if "attention_mask.logical_not()" in text]
+    return any(f"config: {base.__name__}" in text for text in layers for base in config.__mro__)
+
+
 def _flags_agree_with_masks(source: str) -> bool:
     """Eager ignores the flags, so nothing keeps them true. This looks for signs that they lie."""
     flags = set(re.findall(r"\bis_causal ?= ?([\w.]+)", source)) - {"self.is_causal"}
@@ -106,7 +119,8 @@ def _discards_empty_rows(source: str) -> bool:
     Nobody reads a language model's results there, but others may pool them.
     """
     unread = "GenerationMixin" in source or "causal_mask" not in source
-    return bool(source) and unread and not _MIXES_POSITIONS.search(source)
+    leaks = _MAY_EMPTY_A_ROW.search(source) and _MIXES_POSITIONS.search(source)
+    return bool(source) and unread and not leaks
 
 
 def _defining_module(kind: type) -> ModuleType | None:

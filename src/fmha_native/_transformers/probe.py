@@ -57,7 +57,10 @@ def _compare(
     mask, bias = quarters(2, 1, _HEADS, _LENGTH, _LENGTH)
     mask, sinks = mask[:, :1], quarters(_HEADS)
 
-    ours: dict[str, Any] = {"scale": _SCALE if scaled else None, "bias": masked * mask + biased * bias}
+    ours: dict[str, Any] = {
+        "scale": _SCALE if scaled else None,
+        "bias": masked * mask + biased * bias,
+    }
     theirs: dict[str, Any] = {"scaling": ours["scale"], "dropout": 0.0, "is_causal": flagged}
     if biased:
         theirs["position_bias"] = torch.from_numpy(bias)
