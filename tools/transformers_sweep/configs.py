@@ -172,7 +172,7 @@ def _shrink_sizes(part: Settings, divisor: int) -> None:
     heads = max((part[name] for name, kind in kinds.items() if kind == "heads"), default=1)
     for name, kind in kinds.items():
         value = part[name]
-        if value <= 0:
+        if value <= 0 or (kind == "head size" and "qk_rope_head_dim" in part):
             continue
         if kind in _FEW:
             part[name] = min(value, _FEW[kind])

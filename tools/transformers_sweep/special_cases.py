@@ -46,7 +46,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "granitemoehybrid": _ONE_FULL_LAYER,
     "diffusion_gemma_text": {"moe_intermediate_size": 64, "num_experts": 4, "top_k_experts": 2},
     "granite4_vision": {"deepstack_layer_map": [[0, 0]], "downsample_rate": "1/2"},
-    "kosmos_2_5_vision_model": {"patch_embed_hidden_size": 64},
+    "kolibri1_1": {"index_layers": None, "kv_source_layers": None, "index_num_heads": 1},
+    "mistral_large4_text": {"kv_source_layers": None},
     "phi4_multimodal_audio": {"input_size": 64},
     "qwen3_omni_moe": {"talker_config": {"spatial_merge_size": 2}},
     "lfm2_moe": {"num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
@@ -54,7 +55,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     | {"projector_output_dim": 64, "vision_output_dim": 64},
     "mamba2": {"num_heads": 8, "head_dim": 16, "chunk_size": 16},
     "minimax_m3_vl_text": {"num_hidden_layers": 2, "index_block_size": 4, "index_topk_blocks": 2}
-    | {"layer_types": ["full_attention", "minimax_m3_sparse"], "mlp_layer_types": ["dense"] * 2},
+    | {"index_n_heads": 1, "num_key_value_heads": 1}
+    | {"layer_types": ["full_attention", "indexed_attention"], "mlp_layer_types": ["dense"] * 2},
     "mllama_text_model": {"cross_attention_layers": [1]},
     "mllama_vision_model": {"intermediate_layers_indices": [0], "vision_output_dim": 128},
     "moonshine_streaming": {"num_key_value_heads": 4},

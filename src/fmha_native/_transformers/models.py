@@ -53,7 +53,16 @@ def habits(kind: type) -> Habits:
     like_sdpa = sdpa_form and not _TESTS_FOR_SDPA.search(source)
     like_sdpa = like_sdpa and name not in _UNLIKE_SDPA
     if not name.startswith(_SHIPPED):
-        return Habits(name, "", sdpa_form, causal_flags=sdpa_form, boolean_masks=like_sdpa)
+        parents = [habits(base) for base in kind.__mro__ if base.__module__.startswith(_SHIPPED)]
+        # A composite model may hand its mask to layers whose flags we do not trust.
+        whole = not getattr(kind, "sub_configs", None)
+        return Habits(
+            name,
+            sdpa_form=sdpa_form,
+            causal_flags=sdpa_form and whole and all(x.causal_flags for x in parents),
+            boolean_masks=like_sdpa and all(x.boolean_masks for x in parents),
+            masks_its_indices=any(x.masks_its_indices for x in parents),
+        )
     return Habits(
         name,
         sdpa_form=sdpa_form,
@@ -65,7 +74,8 @@ def habits(kind: type) -> Habits:
 
 def fixed_attention_table(model: Any) -> str:
     """Why the model cannot even be built under our name, or nothing if it can."""
-    if (module := _defining_module(type(model))) is None:
+    module = _defining_module(type(model))
+    if module is None or not module.__name__.startswith(_SHIPPED):
         return ""
     # A table that only the model's parts consult is met when those are built.
     for kind in _constructed_by(type(model), module):
@@ -95,7 +105,7 @@ def _names_in_constructor(kind: type) -> list[str]:
 
 
 def _inverts_additive_masks(config: type, source: str) -> bool:
-    """Under eager such a layer sees just the keys that it should not. To match that helps nobody."""
+    """Under eager such a layer sees just the wrong keys. To match that would help nobody."""
     layers = [text for text in source.split("\nclass ") if "attention_mask.logical_not()" in text]
     return any(f"config: {base.__name__}" in text for text in layers for base in config.__mro__)
 
