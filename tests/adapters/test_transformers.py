@@ -37,11 +37,16 @@ def both(monkeypatch):
     attention = fm.attention
     monkeypatch.setattr(fm, "attention", lambda *a, **k: calls.append(attention(*a, **k)))
 
+    def switch(model, name):
+        for part in model.modules():  # in transformers 5.17, T5 does not pass it on to its stacks
+            if isinstance(part, transformers.PreTrainedModel):
+                part.set_attn_implementation(name)
+
     def run(model, use, peer="sdpa"):
-        model.set_attn_implementation(peer)
+        switch(model, peer)
         expected = use()
         assert not calls
-        model.set_attn_implementation("fmha_native")
+        switch(model, "fmha_native")
         actual = use()
         assert calls
         return actual, expected

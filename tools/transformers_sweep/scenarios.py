@@ -109,9 +109,14 @@ def _real_positions(output: Any, arguments: Inputs) -> list[Tensor]:
         return [tensor for part in output for tensor in _real_positions(part, arguments)]
     if not isinstance(output, Tensor) or not output.is_floating_point():
         return []
-    for name, mask in arguments.items():
-        if name.endswith("attention_mask") and output.ndim > 2:
-            for rows in mask, mask[:, 1:]:  # some models give nothing for the first token
-                if rows.shape == output.shape[:2]:
-                    return [output[rows.bool()]]
-    return [output]
+    masks = [mask for name, mask in arguments.items() if name.endswith("attention_mask")]
+    masks += [mask[:, 1:] for mask in masks]  # some models give nothing for the first token
+    if "encoder_attention_mask" in arguments and "attention_mask" in arguments:
+        # Others put the encoder's states before their own.
+        masks.append(
+            torch.cat([arguments["encoder_attention_mask"], arguments["attention_mask"]], 1)
+        )
+    rows = next(
+        (mask for mask in masks if output.ndim > 2 and mask.shape == output.shape[:2]), None
+    )
+    return [output if rows is None else output[rows.bool()]]

@@ -10,6 +10,10 @@ from torch import randint, randn
 
 _ROPE = {"rope_type": "default", "rope_theta": 1e4}
 _ONE_FULL_LAYER = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+_SPARSE_MINIMAX = {
+    "num_hidden_layers": 2,
+    "sparse_attention_config": {"sparse_attention_freq": [0, 1]},
+}
 _TWO_SHARED = ["mamba", "hybrid", "hybrid"]
 _SMALL_HIERA = {
     "image_size": [128, 128],
@@ -18,8 +22,10 @@ _SMALL_HIERA = {
 }
 _SMALL_SAM2 = {"backbone_feature_sizes": [[32, 32], [16, 16], [8, 8]]}
 
-# For model types whose configuration cannot be made with no arguments.
+# Given to the configuration's constructor, before anything is shrunk.
 ARGUMENTS: dict[str, dict[str, Any]] = {
+    "minimax_m3_vl": {"text_config": _SPARSE_MINIMAX},
+    "minimax_m3_vl_text": _SPARSE_MINIMAX,
     "gemma4_assistant": {
         "text_config": {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
     },
@@ -54,9 +60,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "llama4_vision_model": {"intermediate_size": 256, "projector_input_dim": 64}
     | {"projector_output_dim": 64, "vision_output_dim": 64},
     "mamba2": {"num_heads": 8, "head_dim": 16, "chunk_size": 16},
-    "minimax_m3_vl_text": {"num_hidden_layers": 2, "index_block_size": 4, "index_topk_blocks": 2}
-    | {"index_n_heads": 1, "num_key_value_heads": 1}
-    | {"layer_types": ["full_attention", "indexed_attention"], "mlp_layer_types": ["dense"] * 2},
+    "minimax_m3_vl_text": {"index_block_size": 4, "index_n_heads": 1, "num_key_value_heads": 1},
     "mllama_text_model": {"cross_attention_layers": [1]},
     "mllama_vision_model": {"intermediate_layers_indices": [0], "vision_output_dim": 128},
     "moonshine_streaming": {"num_key_value_heads": 4},
