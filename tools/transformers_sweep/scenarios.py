@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
-from .inputs import Inputs
+from .inputs import BATCH, Inputs
 
 Scenario = Callable[[Any], list[Tensor]]
 
@@ -49,7 +49,7 @@ def _masks(inputs: Inputs, names: Any, side: str) -> Inputs:
     masks = {}
     if main := next((name for name in _SEQUENCES if name in inputs), None):
         shape = inputs[main].shape
-        if len(shape) > 1 and shape[0] == 2:
+        if main == "input_ids" or shape[0] == BATCH:
             masks["attention_mask"] = mask(max(shape[1:]) if main in _SEQUENCES[2:4] else shape[1])
     for name in "decoder_input_ids", "qformer_input_ids", "encoder_hidden_states":
         if name in inputs:
