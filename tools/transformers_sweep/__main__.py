@@ -32,7 +32,7 @@ def main(command_line: list[str] | None = None) -> int:
     parser.add_argument(
         "--no-variants", action="store_true", help="leave options at their defaults"
     )
-    parser.add_argument("--seconds", type=float, default=120, help="CPU time for each type")
+    parser.add_argument("--seconds", type=float, default=40, help="CPU time for each type")
     arguments = parser.parse_args(command_line)
     known = sorted(transformers.CONFIG_MAPPING.keys())
     if unknown := set(arguments.types) - set(known):

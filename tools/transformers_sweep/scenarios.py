@@ -116,6 +116,8 @@ def _real_positions(output: Any, arguments: Inputs) -> list[Tensor]:
         masks.append(
             torch.cat([arguments["encoder_attention_mask"], arguments["attention_mask"]], 1)
         )
+    if output.ndim > 2 and (codebooks := len(output) // BATCH) > 1:
+        masks = [mask.repeat_interleave(codebooks, 0) for mask in masks]
     rows = next(
         (mask for mask in masks if output.ndim > 2 and mask.shape == output.shape[:2]), None
     )
