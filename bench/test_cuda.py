@@ -16,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention  # noqa: E402
 
 sdpa = torch.nn.functional.scaled_dot_product_attention
+SPREAD_CASES = ("d64_s1024", "d128_s1024_causal", "d128_s4096")
 
 
 def normal(*shape):
@@ -71,6 +72,16 @@ def race(benchmark, workload, arrays, peers, ceiling=product_ceiling, paged=None
 @pytest.mark.parametrize("workload", GPU_DENSE, ids=str)
 def test_dense(benchmark, workload):
     arrays = tensors(workload)
+    peers = partial(sdpa_peers, *arrays, is_causal=workload.causal)
+    race(benchmark, workload, arrays, peers, causal=workload.causal)
+
+
+@pytest.mark.parametrize("spread", [3, 6])
+@pytest.mark.parametrize("workload", [w for w in GPU_DENSE if w.name in SPREAD_CASES], ids=str)
+def test_wide_scores(benchmark, workload, spread):
+    """Trained models' scores spread further than unit normal ones, and move the maximum more."""
+    q, k, v = tensors(workload)
+    arrays = spread * q, k, v
     peers = partial(sdpa_peers, *arrays, is_causal=workload.causal)
     race(benchmark, workload, arrays, peers, causal=workload.causal)
 
