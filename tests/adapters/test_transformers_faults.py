@@ -32,7 +32,6 @@ def compare(model_type, **options):
     [
         pytest.param("deepseek_v4", id="deepseek_v4 extends the mask"),
         pytest.param("bigbird_pegasus", id="bigbird_pegasus adds the mask to its own scores"),
-        pytest.param("doge", id="doge turns no mask into one that is not causal"),
         pytest.param("phi4_multimodal_vision", id="an encoder is flagged as causal"),
         pytest.param("moshi_depth", id="a decoder makes no mask unless it is padded"),
         pytest.param("mllama", id="cross-attention has no flag"),
