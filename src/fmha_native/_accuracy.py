@@ -23,7 +23,7 @@ _TRIALS = 64
 _FEW_ROWS, _FEW_ELEMENTS = 16, 256
 # The odds against luck at which the trials end: to be x times too exact n times has odds of x**n.
 _ODDS = 1000
-# A head's floor lets this many of its elements be off by one rounding and three of its sums'.
+# A head's floor lets this many of its elements be off by one rounding, and a few of its sums'.
 _FLOOR_ELEMENTS = 64
 # How much further than its head a row may be off.
 _ROW_SLACK = 2
@@ -78,7 +78,7 @@ class Oracle:
         self._head_sizes = self._head_norms(self._row_sizes)
         rows = self._over_heads(lambda sizes: (sizes > 0).sum(axis=-1), self._row_sizes)
         elements = np.maximum(rows * self.out.shape[-1], _FLOOR_ELEMENTS)
-        self._unit = epsilon(self._dtype) + 3 * epsilon(sum_dtype(self._dtype))
+        self._unit = epsilon(self._dtype) / 2 + 3 * epsilon(sum_dtype(self._dtype))
         self._floor = self._unit * np.sqrt(_FLOOR_ELEMENTS / elements) * self._head_sizes
 
     def judge(self, out: Array) -> Verdict:
@@ -187,8 +187,9 @@ def _finite(x: Array) -> Array:
 
 
 def _sizes(out: Array, dtype: np.dtype[Any]) -> Array:
-    """|out|, raised to where one eps covers rounding to a subnormal, or flushing one."""
-    least = max(float(_finfo(dtype).tiny), float(_finfo(sum_dtype(dtype)).tiny) / epsilon(dtype))
+    """|out|, raised to where half an eps covers rounding to a subnormal, or flushing one."""
+    flushed = float(_finfo(sum_dtype(dtype)).tiny) / epsilon(dtype)
+    least = 2 * max(float(_finfo(dtype).tiny), flushed)
     sizes = np.abs(_finite(out))
     return np.where(sizes > 0, np.maximum(sizes, least), 0)
 
