@@ -84,8 +84,14 @@ class _Torch(Kind):
         # Such a tensor speaks only for the innermost transform, and an outer one may be `grad`.
         if torch._C._functorch.is_functorch_wrapped_tensor(array):
             raise TypeError("it is inside a torch.func transform, and there is no backward pass")
-        if self._forward_ad.unpack_dual(array).tangent is not None:
+        if self._forward_ad._current_level >= 0 and self._has_tangent(array):
             raise TypeError("it has a tangent, and there are no forward-mode gradients; detach it")
+
+    def _has_tangent(self, array: Any) -> bool:
+        # Below autograd the operator that calls us answers for tangents, and torch cannot be asked.
+        native = sys.modules["torch"]._C
+        below = native._dispatch_tls_is_dispatch_key_excluded(native.DispatchKey.ADInplaceOrView)
+        return not below and self._forward_ad.unpack_dual(array).tangent is not None
 
     def exporting_from(self, gpu_index: int) -> AbstractContextManager[object]:
         # torch exports only from the current GPU.

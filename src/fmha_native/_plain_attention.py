@@ -46,7 +46,8 @@ def plain_arithmetic(dtype: np.dtype[Any], trial: int) -> _Arithmetic:
 def _round_anew(x: _Array, random: np.random.Generator) -> _Array:
     """Stands in for rounding to float64, which would repeat the oracle's errors and hide them."""
     half_unit = np.finfo(np.float64).eps / 2
-    return x * (np.longdouble(1) + random.uniform(-half_unit, half_unit, x.shape))
+    rounded: _Array = x * (np.longdouble(1) + random.uniform(-half_unit, half_unit, x.shape))
+    return rounded
 
 
 def _product(

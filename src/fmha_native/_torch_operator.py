@@ -18,10 +18,13 @@ _TENSOR_NAMES = "query", "key", "value", "attn_mask", "attn_mask or position_bia
 
 
 def axis_order(tensor: Tensor) -> list[int]:
-    """From the outermost in memory to the innermost. Axes that take no room keep their place."""
+    """From the outermost in memory to the innermost.
+
+    Axes that take no room keep their place, and so do the channels, as in torch's results.
+    """
     shape, strides = tensor.shape, tensor.stride()
     order = list(range(len(shape)))
-    places = [axis for axis in order if shape[axis] > 1 and strides[axis] > 0]
+    places = [axis for axis in order[:-1] if shape[axis] > 1 and strides[axis] > 0]
     # The compiler cannot trace `sorted` over symbolic strides.
     for count, inner in enumerate(places):
         for outer in places[:count]:

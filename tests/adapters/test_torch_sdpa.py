@@ -131,7 +131,8 @@ def test_the_result_is_laid_out_like_the_query(leading, value_size):
         with_gaps = stored_in(order, q.repeat_interleave(2, dim=-2))[..., ::2, :]
         for query in stored_in(order, q), with_gaps:
             out = sdpa(query, k, v)
-            assert out.permute(order).is_contiguous(), order
+            channels_last = *(axis for axis in order if axis != q.ndim - 1), -1
+            assert out.permute(channels_last).is_contiguous(), order
             torch.testing.assert_close(out, expected, rtol=0, atol=1e-12)
 
 

@@ -87,7 +87,6 @@ def test_an_input_that_is_only_passed_down_to_be_dropped_is_let_through(run):
         (standard, {"softcap": 2.0}, "does something in standard"),
         (reads_an_option, {"temperature": 2}, "passes temperature="),
         (applies_a_window, {"sliding_window": 3}, "passes sliding_window="),
-        (standard, {"output_attentions": True}, "passes output_attentions="),
     ],
 )
 def test_what_we_cannot_reproduce_is_refused(run, eager, options, reason):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.masking_utils import sdpa_mask
+from transformers.utils.import_utils import is_tracing
 
 from .._torch_attend import attend, refuse_dropout
 from .layers import judge
@@ -16,6 +17,7 @@ from .models import Habits, fixed_attention_table, habits
 
 NAME = "fmha_native"
 _LEAST_TO_SKIP = 128
+_MOST_CHANNELS = 1024
 
 
 def register() -> None:
@@ -47,13 +49,21 @@ def _mask(*arguments: Any, **options: Any) -> Tensor | None:
         raise _refusal(model.name, model.refusal)
     # A causal mask is left out only where `_attention` can restore it.
     square_or_one_row = options.get("q_length", 0) in (1, options.get("kv_length"))
-    if not (square_or_one_row and model.causal_flags and not _made_bidirectional(config)):
+    if not (square_or_one_row and model.causal_flags and not _overrides_causality(config)):
         options["allow_is_causal_skip"] = False
     mask: Tensor | None = sdpa_mask(*arguments, **options)
-    if mask is None or model.boolean_masks:
+    if mask is None or (model.boolean_masks and not _may_encode_nothing(options)):
         return mask
     dtype = options.get("dtype", torch.float32)
     return torch.where(mask, mask.new_zeros((), dtype=dtype), torch.finfo(dtype).min)
+
+
+def _may_encode_nothing(options: dict[str, Any]) -> bool:
+    """Eager averages over a source that is all padding, and poolers and decoders read that."""
+    padding = options.get("attention_mask")
+    if padding is None or "allow_is_bidirectional_skip" not in options:
+        return False
+    return is_tracing(padding) or not padding.any(-1).all()
 
 
 def _attention(
@@ -68,8 +78,9 @@ def _attention(
     position_bias: Tensor | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
+    output_attentions: bool | None = None,
     **other_options: Any,
-) -> tuple[Tensor, None]:
+) -> tuple[Tensor, Tensor | None]:
     refuse_dropout(dropout)
     config = getattr(module, "config", None)
     if is_causal is None:
@@ -82,7 +93,7 @@ def _attention(
         type(module if config is None else config),
         tuple(given),
         None if is_causal is None else bool(is_causal),
-        attention_mask is None and _made_bidirectional(config),
+        attention_mask is None and _overrides_causality(config),
         attention_mask is not None,
         True if query.shape[1] != key.shape[1] else False,  # noqa: SIM210 (it may be symbolic)
         scaling is not None,
@@ -98,14 +109,23 @@ def _attention(
     if attention_mask is not None and _hides_whole_tiles(attention_mask):
         position_bias = attention_mask if position_bias is None else position_bias + attention_mask
         attention_mask = _keys_with_weight(attention_mask)
-    out = attend(
-        *(query, key, value, attention_mask, True, causal and query.shape[2] > 1, scaling),
-        align="bottom_right",  # some models keep only their last queries
-        bias=position_bias,
-        softcap=softcap,
-        sinks=s_aux,
-    )
-    return out.transpose(1, 2).contiguous(), None
+
+    def mean_of(values: Tensor) -> Tensor:
+        return attend(
+            *(query, key, values, attention_mask, True, causal and query.shape[2] > 1, scaling),
+            align="bottom_right",  # some models keep only their last queries
+            bias=position_bias,
+            softcap=softcap,
+            sinks=s_aux,
+        )
+
+    out = mean_of(value).transpose(1, 2).contiguous()
+    if not output_attentions:
+        return out, None
+    # The weights are the output for values that form the identity.
+    identity = torch.eye(key.shape[2], dtype=key.dtype, device=key.device)
+    parts = torch.split(identity, _MOST_CHANNELS, -1)
+    return out, torch.cat([mean_of(x.expand(*key.shape[:2], -1, -1)) for x in parts], -1)
 
 
 def _hides_whole_tiles(mask: Tensor) -> bool:
@@ -119,10 +139,12 @@ def _keys_with_weight(mask: Tensor) -> Tensor:
     return ~(mask < mask.amax(-1, keepdim=True) + torch.finfo(mask.dtype).min / 2)
 
 
-def _made_bidirectional(config: object) -> bool:
+def _overrides_causality(config: object) -> bool:
     """With these options a model's masks and its layers' `is_causal` flags can disagree."""
     settings = getattr(config, "__dict__", {})
-    return settings.get("is_causal") is False or bool(settings.get("use_bidirectional_attention"))
+    return settings.get("is_causal") is not None or bool(
+        settings.get("use_bidirectional_attention")
+    )
 
 
 def _refusal(name: str, reason: str) -> NotImplementedError:

@@ -27,7 +27,7 @@ class _Call(NamedTuple):
 
     other_options: tuple[str, ...]
     is_causal: bool | None
-    made_bidirectional: bool
+    overrides_causality: bool
     masked: bool
     grouped: bool
     scaled: bool
@@ -49,7 +49,7 @@ def judge(layer: type, config: type, *facts: Any) -> tuple[str, bool]:
     flagged = model.sdpa_form if call.is_causal is None else call.is_causal
     if eager is None:
         return "", flagged and not call.masked
-    restored = flagged and model.causal_flags and not (call.masked or call.made_bidirectional)
+    restored = flagged and model.causal_flags and not (call.masked or call.overrides_causality)
     causal = eager_causality(eager, flagged, call.masked or restored, *call[4:])
     if causal is None:
         return f"does something in {eager.__name__} that we cannot reproduce", False
@@ -57,8 +57,6 @@ def judge(layer: type, config: type, *facts: Any) -> tuple[str, bool]:
 
 
 def _changes_nothing(option: str, layer: type, eager: FunctionType | None, masked: bool) -> bool:
-    if option == "output_attentions":
-        return False
     if eager is None:
         return option in _BYSTANDERS or (option in _RESTATED and masked)
     if option in _words(eager.__code__):

@@ -126,7 +126,7 @@ def _flags_agree_with_masks(source: str) -> bool:
 def _discards_empty_rows(source: str) -> bool:
     """Left padding under a causal mask sees no key: 0 with booleans, a mean of values in eager.
 
-    Nobody reads a language model's results there, but others may pool them.
+    A language model's results there reach no real position, but others may pool them.
     """
     unread = "GenerationMixin" in source or "causal_mask" not in source
     leaks = _MAY_EMPTY_A_ROW.search(source) and _MIXES_POSITIONS.search(source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from threading import Thread
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,12 @@ class _StandInLayer:
 def eager_causality(eager: Callable[..., Any], *call: bool) -> bool | None:
     """Whether the function hides later keys by itself; None if no call of ours equals it."""
     # A new thread is free of the caller's autocast, transforms, tracers and fake tensors.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_compare, eager, *call).result()
+    # An executor would refuse the work once the main thread has ended.
+    answers: list[bool | None] = []
+    thread = Thread(target=lambda: answers.append(_compare(eager, *call)))
+    thread.start()
+    thread.join()
+    return answers[0]
 
 
 def _compare(
