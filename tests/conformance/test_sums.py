@@ -87,6 +87,20 @@ def test_a_late_key_takes_nearly_all_the_weight(target, rows, lead):
 
 @large
 @pytest.mark.usefixtures("_not_reblocked")
+@prefill_and_decode
+def test_many_faint_keys_beside_a_strong_one(target, rows):
+    """Their weights are subnormal in float16, and a tenth of the whole."""
+
+    def plant(call):
+        q, k = call["q"], call["k"]
+        q[..., 0], k[..., 0] = q.shape[-1] ** 0.5, 0
+        k[..., 0, 0] = 11
+
+    check_changed(target, one_head(rows, 4096, spread=0.5, value_mean=4.0), plant)
+
+
+@large
+@pytest.mark.usefixtures("_not_reblocked")
 @pytest.mark.parametrize("rise", [0.03, 1, 10])
 def test_each_key_outweighs_the_last(target, rise):
     """Weights that were rounded anew whenever the maximum moved would drift."""

@@ -40,6 +40,29 @@ struct AlignedQr : ck_tile::BlockFmhaPipelineQRKSVS<Problem> {
   static constexpr int kAlignmentO = Policy::template GetAlignmentO<Problem>();
 };
 
+// The matrix units of gfx90a flush subnormals, and so would lose every float16 weight below 2^-14.
+// There the weights are raised for their product with v, and the result is lowered again.
+#ifdef __gfx90a__
+template <typename T>
+constexpr float kWeightScale = std::is_same_v<T, ck_tile::fp16_t> ? 0x1p15f : 1;
+#else
+template <typename T>
+constexpr float kWeightScale = 1;
+#endif
+
+template <typename Loop>
+struct RaisedWeights : Loop {
+  __device__ auto operator()(const auto& q, const auto& k, const auto& v, const auto& bias,
+                             auto& dropped, auto& lse, auto&&... rest) const {
+    constexpr float kScale = kWeightScale<typename Loop::PDataType>;
+    const ck_tile::identity same;
+    return Loop::operator()(
+        q, same, k, same, v, same, bias, same, dropped, lse, same, same,
+        [](float weight) { return weight * kScale; }, [](float mean) { return mean / kScale; },
+        rest...);
+  }
+};
+
 // Rounded weights can add up to more than 1, which must not take a mean of finite values to
 // infinity. Only float16 comes near its limit.
 template <typename T>
@@ -97,7 +120,7 @@ struct Attention {
                                 AlignedQr<Problem>>;
   using MainLoop = std::conditional_t<spec.pipeline == Pipeline::qr, Qr,
                                       ck_tile::BlockFmhaPipelineQRKSVSAsync<Problem>>;
-  using Kernel = ck_tile::FmhaFwdKernel<MainLoop, MeanEpilogue<T>>;
+  using Kernel = ck_tile::FmhaFwdKernel<RaisedWeights<MainLoop>, MeanEpilogue<T>>;
 
   struct Argument {
     typename Kernel::Kargs kargs;
