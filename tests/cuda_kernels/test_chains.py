@@ -26,6 +26,8 @@ def problem(dtype, rows, keys, values):
 
 
 def attend_copies(target, q, k, v, **options):
+    if target.held == "host":
+        pytest.skip("host arrays go in chunks, which are too small to fill the card")
     q, k, v = (np.broadcast_to(x, (COPIES, *x.shape[1:])) for x in (q, k, v))
     out, lse = target.run(fm.attention, q=q, k=k, v=v, return_lse=True, **options)
     assert_same_bits(out, out[:1].repeat(COPIES, axis=0), "the copies differ")
