@@ -79,8 +79,11 @@ def test_derivatives_are_refused(way, argument):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("way", [grad, jvp])
 def test_a_transform_is_refused_where_gradients_were_off(way, mode):
-    with mode(), refused():
-        way(vmapped(THROUGH["query"]), X)
+    with mode():
+        if not way(torch.sin, X).any():
+            pytest.skip("this torch takes no derivative there, even of its own operators")
+        with refused():
+            way(vmapped(THROUGH["query"]), X)
 
 
 @pytest.mark.parametrize("way", ["backward", "dual", "grad", "jvp"])
