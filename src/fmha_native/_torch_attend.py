@@ -102,10 +102,10 @@ def _needs_no_broadcast(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> bool:
 
 def _leading_shape(q: Tensor, k: Tensor, v: Tensor, grouped: bool) -> tuple[int, ...]:
     """The result's shape, less its last two axes."""
-    shapes = [q.shape[:-2]]
+    shapes: list[tuple[int, ...]] = [q.shape[:-2]]
     for tensor in k, v:
         shared = grouped and _heads(tensor) > 1 and _heads(q) % _heads(tensor) == 0
-        shapes.append(torch.Size((*tensor.shape[:-3], 1)) if shared else tensor.shape[:-2])
+        shapes.append((*tensor.shape[:-3], 1) if shared else tensor.shape[:-2])
     try:
         return tuple(torch.broadcast_shapes(*shapes))  # type: ignore[no-untyped-call]
     except RuntimeError:
