@@ -42,7 +42,8 @@ FMHA_INLINE double load_float(const fmha_tensor& t, int64_t offset) {
     case FMHA_FLOAT16: return widen_float16(static_cast<const uint16_t*>(t.data)[offset]);
     case FMHA_BFLOAT16: return widen_bfloat16(static_cast<const uint16_t*>(t.data)[offset]);
     case FMHA_FLOAT32: return static_cast<const float*>(t.data)[offset];
-    default: return static_cast<const double*>(t.data)[offset];
+    case FMHA_FLOAT64: return static_cast<const double*>(t.data)[offset];
+    default: __builtin_unreachable();  // a kernel's record lists the dtypes that reach it
   }
 }
 

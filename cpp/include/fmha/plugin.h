@@ -5,7 +5,7 @@
 #include "fmha/problem.h"
 #include "fmha/runtime.h"
 
-#define FMHA_ABI_VERSION 2
+#define FMHA_ABI_VERSION 3
 
 typedef struct fmha_call fmha_call;
 typedef void (*fmha_task)(void* context, int64_t task, int32_t worker);
@@ -39,18 +39,18 @@ struct fmha_call {
 
 typedef struct fmha_kernel fmha_kernel;
 
-/* A GPU kernel finds q, k, v, out and lse (or a, b and out) on the GPU. Where the core has moved
- * one there, it is aligned to 256 bytes, its last axis is contiguous, its other strides are
- * multiples of 16 bytes, and its padding holds arbitrary bits. The other tensors stay where the
- * caller had them, for the kernel to read, convert or upload. */
+/* A GPU kernel finds its inputs and results on the GPU. Where the core has moved one there, it is
+ * aligned to 256 bytes, its last axis is contiguous, its other strides are multiples of 16 bytes,
+ * and its padding holds arbitrary bits. Terms and index arrays stay where the caller had them. */
 struct fmha_kernel {
   const char* name; /* unique among all back ends */
   const char* arch; /* "avx512", "sm90", "gfx942" */
   fmha_op op;
+  fmha_dtype dtype; /* the one that it is listed under */
 
   /* The core refuses a problem that these rule out, so `rate` never sees one. */
-  fmha_dtype dtype;
-  int32_t head_dim, head_dim_v; /* the largest served; 0 for matmul */
+  const void* dtypes;           /* what it takes in each operand: an fmha_attention_dtypes, say */
+  int32_t head_dim, head_dim_v; /* the most channels and value channels; 0 with no such axis */
   uint32_t features;
 
   int32_t tile[3]; /* rows, columns (keys) and depth of one step of the first product */
@@ -58,13 +58,13 @@ struct fmha_kernel {
 
   /* 0 declines the problem, with the reason in `why` unless that is null. The highest rating on
    * a device wins, and the earlier kernel wins a tie. It must not touch the GPU, nor read through
-   * the pointers of q, k, v, out and lse, of which only the alignment is meaningful. */
+   * the pointers of inputs and results, of which only the alignment is meaningful. */
   int32_t (*rate)(const fmha_kernel*, const fmha_problem*, const fmha_device_info*,
                   fmha_message* why);
-  /* Writes every element of out and lse, padding included. */
+  /* Writes every element of the results, padding included. */
   fmha_status (*launch)(const fmha_kernel*, const fmha_problem*, fmha_call*, fmha_message* error);
   const void* instance; /* the back end's own */
-  /* Not 0 if out and lse may lie in pinned host memory, at the host's own address, and are written
+  /* Not 0 if the results may lie in pinned host memory, at the host's own address, and are written
    * there faster than a copy would bring them. */
   int32_t writes_to_host;
 };

@@ -1,0 +1,27 @@
+/* What a problem needs and a kernel serves. Part of the plug-in ABI.
+ *
+ * A kernel lists its features by name, so it declines a new one until it has been taught it. */
+#ifndef FMHA_FEATURE_H
+#define FMHA_FEATURE_H
+
+/* The enumerator, its bit, its name in `Kernel.features`, and its words in a refusal. */
+/* clang-format off */
+#define FMHA_FEATURES(X)                                                                           \
+  X(BATCH_MODE, 0,  "batch",    "batch mode")        /* no seqstart_q */                           \
+  X(GROUP_MODE, 1,  "group",    "group mode")                                                      \
+  X(EFF_LENS,   2,  "eff_lens", "effective lengths")                                               \
+  X(CAUSAL,     3,  "causal",   "causal")            /* window_left unbounded, window_right 0 */   \
+  X(WINDOW,     4,  "window",   "window")            /* any other bounded window */                \
+  X(MASK,       5,  "mask",     "mask")                                                            \
+  X(BIAS,       6,  "bias",     "bias")                                                            \
+  X(ALIBI,      7,  "alibi",    "alibi_slopes")                                                    \
+  X(SOFTCAP,    8,  "softcap",  "softcap")                                                         \
+  X(SINKS,      9,  "sinks",    "sinks")                                                           \
+  X(PAGED,      10, "paged",    "page_table")                                                      \
+  X(LSE,        11, "lse",      "return_lse")
+/* clang-format on */
+
+#define FMHA_FEATURE_ENUMERATOR(id, bit, ...) FMHA_##id = 1 << bit,
+typedef enum fmha_feature { FMHA_FEATURES(FMHA_FEATURE_ENUMERATOR) } fmha_feature;
+
+#endif

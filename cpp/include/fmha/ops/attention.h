@@ -1,0 +1,52 @@
+/* Attention's operands and problem. Part of the plug-in ABI. */
+#ifndef FMHA_OPS_ATTENTION_H
+#define FMHA_OPS_ATTENTION_H
+
+#include "fmha/tensor.h"
+
+/* q, k, v and out have these axes whatever the caller's layout. A packed array has a batch of 1,
+ * and a page pool has pages for its batch. `out` has at least one element. */
+/* clang-format off */
+#define FMHA_ATTENTION_OPERANDS(X)                                                                 \
+  X(q,            input,  (batch, head, token, channel),                kFloats)                   \
+  X(k,            input,  (kv_batch, kv_head, kv_token, channel),       kFloats)                   \
+  X(v,            input,  (kv_batch, kv_head, kv_token, value_channel), kFloats)                   \
+  X(mask,         term,   (sequence, head, row, key), kMaskDtypes, .feature = FMHA_MASK,           \
+    .advice = ": write mask > 0, or pass an additive mask as bias=")                               \
+  X(bias,         term,   (sequence, head, row, key), kFloats,     .feature = FMHA_BIAS,           \
+    .advice = " (to hide keys, pass it as mask=)")                                                 \
+  X(alibi_slopes, term,   (sequence, head), kFloats, .feature = FMHA_ALIBI, .takes_integers = true)\
+  X(sinks,        term,   (head),           kFloats, .feature = FMHA_SINKS, .takes_integers = true)\
+  X(q_eff_lens,   index,  (sequence),       kIntegers, .feature = FMHA_EFF_LENS)                   \
+  X(kv_eff_lens,  index,  (sequence),       kIntegers, .feature = FMHA_EFF_LENS)                   \
+  X(seqstart_q,   index,  (boundary),       kIntegers, .feature = FMHA_GROUP_MODE)                 \
+  X(seqstart_k,   index,  (boundary),       kIntegers)                                             \
+  X(page_table,   index,  (sequence, page), kIntegers, .feature = FMHA_PAGED)                      \
+  X(out,          result, (batch, head, token, value_channel), kFloats)                            \
+  X(lse,          result, (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64),                  \
+    .feature = FMHA_LSE)
+/* clang-format on */
+
+/* A window side that hides nothing. */
+#define FMHA_UNBOUNDED (INT64_C(1) << 30)
+
+typedef struct fmha_attention {
+  FMHA_ATTENTION_OPERANDS(FMHA_TENSOR_FIELD)
+
+  int64_t sequences; /* may be 0 in group mode, where `out` must still be zeroed */
+  /* Exact for host-held lengths, otherwise upper bounds. Never past the mask's or bias's size. */
+  int64_t max_q_len, max_kv_len;
+
+  double scale;
+  double softcap; /* 0 when off */
+  /* Key j is visible if p - window_left <= j <= p + window_right. `causal` arrives as a right
+   * side of 0, and a side too wide to hide any key of these shapes as FMHA_UNBOUNDED. */
+  int64_t window_left, window_right;
+  int32_t top_left; /* row i has p = i; otherwise p = i + kv_len - q_len */
+} fmha_attention;
+
+typedef struct fmha_attention_dtypes {
+  FMHA_ATTENTION_OPERANDS(FMHA_DTYPES_FIELD)
+} fmha_attention_dtypes;
+
+#endif
