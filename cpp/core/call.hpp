@@ -1,51 +1,65 @@
-// Validation: turns a caller's arguments into the problem that kernels receive, or throws.
+// The entry point. A caller names an operation, adds its arrays and options, and calls:
+//
+//   Call product(FMHA_OP_MATMUL);
+//   product.arguments.add(Table<fmha_matmul>::a) = ...;  // and b, and out
+//   call(product);
 #pragma once
 
-#include <forward_list>
-#include <optional>
-#include <vector>
-
-#include "arguments.hpp"
+#include "dispatch/device_choice.hpp"
 
 namespace fmha {
 
-struct AttentionOptions {
-  std::optional<double> scale, softcap;
-  std::optional<int64_t> window_left, window_right, max_seqlen_q;
-  bool causal = false, top_left = false, return_lse = false;
-  bool heads_last = false;  // layout "bshd"
-};
+struct Plan;
 
-// All that follows from shapes, strides, dtypes and options, so a plan keeps it.
-struct Description {
-  fmha_problem problem;
-  Array fresh_out, fresh_lse;  // the results, as they are to be allocated
-};
-
-struct Call : Description {
+struct Call {
   Call() {}  // as for Arguments
+  explicit Call(fmha_op op) { arguments.signature = &signatures[op]; }
 
-  Place home;  // see home_of
-  std::forward_list<std::vector<int32_t>> converted_indices;
+  // The caller fills these in.
+  Arguments arguments;
+  Request request;
+  RunOptions run_options;
+  const Plan* plan = nullptr;  // stands in for the options and the request
 
-  void describe_as(const Description& planned) { Description::operator=(planned); }
-
-  // Hands over the memory of the fresh arrays. `out` is null when the caller's own is written.
-  void set_results(void* out, void* lse) {
-    if (out) (problem.op == FMHA_OP_MATMUL ? problem.matmul.out : problem.attention.out).data = out;
-    if (lse) problem.attention.lse.data = lse;
-  }
+  // The core fills these in.
+  Checked checked;
+  Choice choice{};
 };
 
-// Reads no array's contents.
-void describe_attention(const Arguments&, const AttentionOptions&, Description&);
-// Completes a described call with these arrays' addresses, and checks lengths, pages, the mask and
-// `out`. `poll_interrupt` is as in RunOptions.
-void bind_attention(const Arguments&, const AttentionOptions&, Call&,
-                    bool (*poll_interrupt)() = nullptr);
-// Whether that may read so much that other threads should run meanwhile.
-bool takes_long_to_bind(const Description&);
+// What a language's runtime does for a call. One that gives every result needs none of it.
+class Caller {
+ public:
+  // Memory for a result that was not given or is indirect. The device has been chosen.
+  virtual void* allocate(int row, const Array& fresh);
+  // The last step before the kernel's work is queued or begun.
+  virtual void before_running() {}
+  // Between these two nothing above is asked for, so other threads may have the runtime. A call
+  // may return or throw without the second.
+  virtual void begin_long_work() {}
+  virtual void end_long_work() {}
+};
 
-void validate_matmul(const Arguments&, Call&);
+// Checks the arguments, chooses a device and a kernel, and runs it. Throws Error. Safe to call from
+// many threads at once, and again for a Call that failed.
+void call(Call&, Caller&);
+void call(Call&);
+
+// All of that but running: for `Request::report`, or to make a plan.
+void prepare(Call&, Caller&);
+
+// What a prepared call leaves for later ones like it. Its addresses are never used.
+struct Plan {
+  Plan() {}
+  explicit Plan(const Call& prepared)
+      : arguments(prepared.arguments),
+        request(prepared.request),
+        description(prepared.checked),
+        choice(prepared.choice) {}
+
+  Arguments arguments;
+  Request request;
+  Description description;
+  Choice choice;
+};
 
 }  // namespace fmha

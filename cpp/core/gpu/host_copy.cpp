@@ -9,9 +9,9 @@
 #include <emmintrin.h>
 #endif
 
-#include "../thread_count.hpp"
-#include "../thread_pool.hpp"
-#include "layout.hpp"
+#include "host/thread_count.hpp"
+#include "host/thread_pool.hpp"
+#include "problem/tensors.hpp"
 
 namespace fmha::gpu {
 namespace {

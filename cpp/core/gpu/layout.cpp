@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "../errors.hpp"
+#include "errors.hpp"
 
 namespace fmha::gpu {
 namespace {
@@ -77,23 +77,6 @@ Box box_between(const fmha_tensor& to, const fmha_tensor& from, int rank) {
     box.slack = padded_row(placed, rank) - row.size;
   }
   return box;
-}
-
-fmha_tensor narrow(fmha_tensor tensor, int axis, int64_t first, int64_t count) {
-  if (!present(tensor)) return tensor;
-  const int64_t offset = count ? first * tensor.stride[axis] * element_size(tensor.dtype) : 0;
-  tensor.data = static_cast<char*>(tensor.data) + offset;
-  tensor.shape[axis] = count;
-  if (count == 1) tensor.stride[axis] = 0;
-  return tensor;
-}
-
-int64_t distinct_bytes(const fmha_tensor& tensor) {
-  int64_t bytes = element_size(tensor.dtype);
-  for (int axis = 0; axis < 4; ++axis) {
-    if (tensor.stride[axis] != 0 || tensor.shape[axis] == 0) bytes *= tensor.shape[axis];
-  }
-  return bytes;
 }
 
 }  // namespace fmha::gpu

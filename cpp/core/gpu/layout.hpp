@@ -2,39 +2,24 @@
 #pragma once
 
 #include "box.hpp"
-#include "fmha/tensor.hpp"
+#include "problem/problem.hpp"
 
 namespace fmha::gpu {
 
 inline constexpr int64_t tensor_alignment = 256;
 
-inline bool on_host(const fmha_tensor& t) { return present(t) && !t.on_gpu; }
-
-// One of the tensors that a kernel must find on the GPU.
-struct Operand {
-  enum Role { queries, keys, rows_out, whole_in, whole_out };
-  Role role;
-  int rank;
-  bool is_output() const { return role == rows_out || role == whole_out; }
-};
-
-// Calls `visit(tensor, operand)` for each operand on the host, inputs first.
-template <class Problem, class Visit>
-void for_each_host_operand(Problem& problem, const Visit& visit) {
-  const auto offer = [&](auto& tensor, Operand::Role role, int rank) {
-    if (on_host(tensor)) visit(tensor, Operand{role, rank});
-  };
-  if (problem.op == FMHA_OP_MATMUL) {
-    offer(problem.matmul.a, Operand::whole_in, 2);
-    offer(problem.matmul.b, Operand::whole_in, 2);
-    offer(problem.matmul.out, Operand::whole_out, 2);
-    return;
+// The numbers of the tensors in these rows that are on the host.
+inline std::vector<int> host_operands(const Problem& problem, Rows rows) {
+  std::vector<int> numbers;
+  for (const int number : problem.numbers(rows)) {
+    if (!problem[number].on_gpu) numbers.push_back(number);
   }
-  offer(problem.attention.q, Operand::queries, 4);
-  offer(problem.attention.k, Operand::keys, 4);
-  offer(problem.attention.v, Operand::keys, 4);
-  offer(problem.attention.out, Operand::rows_out, 4);
-  offer(problem.attention.lse, Operand::whole_out, 3);
+  return numbers;
+}
+
+// The rows that a kernel must find on the GPU.
+inline Rows staged_rows(const Problem& problem) {
+  return problem.signature().inputs | problem.signature().results;
 }
 
 // A tensor on the GPU, and the room it takes up to the next aligned address.
@@ -52,11 +37,5 @@ Placed place_compactly(const fmha_tensor& host, char* address);
 // The copy between two tensors of one shape, of which one is on the GPU. `rank` is an operand's,
 // or 0 for a tensor that is placed compactly.
 Box box_between(const fmha_tensor& to, const fmha_tensor& from, int rank = 0);
-
-// Positions [first, first + count) of one axis. An absent tensor stays absent.
-fmha_tensor narrow(fmha_tensor tensor, int axis, int64_t first, int64_t count);
-
-// The bytes of its elements, counting those that are broadcast once.
-int64_t distinct_bytes(const fmha_tensor& tensor);
 
 }  // namespace fmha::gpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "../errors.hpp"
+#include "errors.hpp"
 
 namespace fmha::gpu {
 namespace {

@@ -4,8 +4,9 @@
 #include <optional>
 #include <utility>
 
-#include "../thread_pool.hpp"
+#include "host/thread_pool.hpp"
 #include "host_copy.hpp"
+#include "operation.hpp"
 #include "pinned.hpp"
 #include "staging.hpp"
 #include "transfer.hpp"
@@ -13,21 +14,20 @@
 namespace fmha::gpu {
 namespace {
 
-bool uses_gpu_memory(const fmha_problem& problem) {
-  const auto any = [](const auto&... tensors) { return (tensors.on_gpu || ...); };
-  const fmha_attention& a = problem.attention;
-  if (problem.op == FMHA_OP_MATMUL)
-    return any(problem.matmul.a, problem.matmul.b, problem.matmul.out);
-  return any(a.q, a.k, a.v, a.out, a.lse, a.mask, a.bias, a.alibi_slopes, a.sinks, a.q_eff_lens,
-             a.kv_eff_lens, a.seqstart_q, a.seqstart_k, a.page_table);
+bool uses_gpu_memory(const Problem& problem) {
+  for (const int number : problem.numbers()) {
+    if (problem[number].on_gpu) return true;
+  }
+  return false;
 }
 
 // The kernel was chosen for the whole problem, so that is what runs if it declines a part.
-std::vector<Chunk> chunks_for(const fmha_kernel& kernel, const fmha_problem& problem,
+std::vector<Chunk> chunks_for(const fmha_kernel& kernel, const Problem& problem,
                               const fmha_device_info& device) {
-  std::vector<Chunk> chunks = split(problem, device);
+  const Operation& operation = operation_of(problem.op);
+  std::vector<Chunk> chunks = operation.split(problem, operation.splittable(problem), device);
   const bool accepted = std::ranges::all_of(chunks, [&](const Chunk& chunk) {
-    const fmha_problem staged = as_staged(chunk.problem);
+    const Problem staged = as_staged(chunk.problem);
     return kernel.rate(&kernel, &staged, &device, nullptr) > 0;
   });
   if (!accepted) {
@@ -38,12 +38,11 @@ std::vector<Chunk> chunks_for(const fmha_kernel& kernel, const fmha_problem& pro
 }
 
 // A lone chunk has nothing to overlap its download with, unless the kernel writes across the bus.
-bool writes_to_host(const Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem,
+bool writes_to_host(const Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
                     int64_t output_bytes) {
   constexpr int64_t most_bytes = 8 << 20;
   if (!kernel.writes_to_host || output_bytes == 0 || output_bytes > most_bytes) return false;
-  const fmha_tensor& out =
-      problem.op == FMHA_OP_MATMUL ? problem.matmul.out : problem.attention.out;
+  const fmha_tensor& out = problem[*problem.numbers(problem.signature().results)];
   const bool needs_no_buffer = output_bytes >= min_direct_copy && is_pinned(gpu, out.data);
   return !needs_no_buffer && !skips_output_padding(problem);
 }
@@ -95,7 +94,7 @@ class Lanes {
   size_t count_ = 0;
 };
 
-void run_staged(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem,
+void run_staged(Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
                 const RunOptions& options, KernelTimer* timer) {
   std::optional<fmha_stream> callers = options.stream;
   if (!callers && uses_gpu_memory(problem)) callers = nullptr;
@@ -115,9 +114,9 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem
   }
 
   if (chunks.size() > 1) {
-    for_each_host_operand(problem, [&](const fmha_tensor& tensor, Operand operand) {
-      if (operand.is_output() && !is_pinned(gpu, tensor.data)) prefault(tensor);
-    });
+    for (const int row : host_operands(problem, problem.signature().results)) {
+      if (!is_pinned(gpu, problem[row].data)) prefault(problem[row]);
+    }
   }
 
   Block pinned_outputs;  // outlives the lanes, which wait for the kernel
@@ -156,23 +155,23 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const fmha_problem& problem
 
 }  // namespace
 
-fmha_problem as_staged(const fmha_problem& problem) {
-  fmha_problem staged = problem;
-  for_each_host_operand(staged, [](fmha_tensor& tensor, Operand operand) {
-    tensor = place_operand(tensor, operand.rank, reinterpret_cast<char*>(tensor_alignment)).tensor;
-  });
+Problem as_staged(const Problem& problem) {
+  Problem staged = problem;
+  for (const int number : host_operands(problem, staged_rows(problem))) {
+    const int rank = problem.signature().operand(number).rank();
+    char* const aligned = reinterpret_cast<char*>(tensor_alignment);
+    staged[number] = place_operand(problem[number], rank, aligned).tensor;
+  }
   return staged;
 }
 
-void run(const Device& device, const fmha_kernel& kernel, const fmha_problem& problem,
+void run(const Device& device, const fmha_kernel& kernel, const Problem& problem,
          const RunOptions& options) {
   Gpu& gpu = Gpu::of(device);
   const Entered entered(gpu);
   KernelTimer kernel_timer(gpu);
   KernelTimer* timer = options.kernel_seconds ? &kernel_timer : nullptr;
-  bool staged = false;
-  for_each_host_operand(problem, [&](const fmha_tensor&, Operand) { staged = true; });
-  if (staged) {
+  if (!host_operands(problem, staged_rows(problem)).empty()) {
     run_staged(gpu, kernel, problem, options, timer);
   } else {
     launch(gpu, kernel, problem, options.stream.value_or(nullptr), timer, {}, options.lender);

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "../errors.hpp"
+#include "errors.hpp"
 
 namespace fmha::gpu {
 

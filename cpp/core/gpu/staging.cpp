@@ -1,37 +1,13 @@
 #include "staging.hpp"
 
-#include "fmha/lengths.hpp"
+#include "operation.hpp"
 
 namespace fmha::gpu {
 namespace {
 
-// Index arrays travel with the operands, which spares the kernel a copy for each.
-template <class Visit>
-void for_each_host_index_array(const fmha_problem& problem, const Visit& visit) {
-  if (problem.op != FMHA_OP_ATTENTION) return;
-  const fmha_attention& a = problem.attention;
-  for (const fmha_tensor* array :
-       {&a.q_eff_lens, &a.kv_eff_lens, &a.seqstart_q, &a.seqstart_k, &a.page_table}) {
-    if (on_host(*array)) visit(*array);
-  }
-}
-
-// The part of an operand from which sequences take their rows, when it is worth a copy each to
-// leave the padding out. Otherwise empty.
-std::vector<Span> spans_worth_copying(const fmha_attention& a, const fmha_tensor& t, bool keys) {
-  constexpr int64_t first_copy = 4 << 10, further_copy = 32 << 10;  // their cost, in bytes moved
-  const int64_t cost = first_copy + (a.sequences - 1) * further_copy;
-  const int64_t position_bytes = t.shape[1] * t.shape[3] * element_size(t.dtype);
-  int64_t spared = t.shape[0] * t.shape[2] * position_bytes;
-  const bool known = keys ? knows_keys(a) && !present(a.page_table) : knows_queries(a);
-  if (!known || spared < cost) return {};
-  std::vector<Span> spans;
-  for (int64_t s = 0; s < a.sequences; ++s) {
-    spans.push_back(keys ? key_span(a, s) : query_span(a, s));
-    spared -= spans.back().length * position_bytes;
-  }
-  if (spared < cost) spans.clear();
-  return spans;
+std::vector<Span> spans_worth_copying(const Problem& problem, int number) {
+  const auto spans = operation_of(problem.op).spans_worth_copying;
+  return spans ? spans(problem, number) : std::vector<Span>{};
 }
 
 fmha_tensor rows_of(const fmha_tensor& t, int64_t batch, int64_t first, int64_t count) {
@@ -73,54 +49,63 @@ void add_pages(const std::vector<int32_t>& pages, const fmha_tensor& placed,
 
 }  // namespace
 
-Footprint footprint_of(const fmha_problem& problem) {
+Footprint footprint_of(const Problem& problem) {
+  const Signature& signature = problem.signature();
   Footprint footprint;
-  for_each_host_index_array(problem, [&](const fmha_tensor& array) {
-    footprint.inputs += place_compactly(array, nullptr).bytes;
-  });
-  for_each_host_operand(problem, [&](const fmha_tensor& tensor, Operand operand) {
-    (operand.is_output() ? footprint.outputs : footprint.inputs) +=
-        place_operand(tensor, operand.rank, nullptr).bytes;
-  });
+  for (const int row : host_operands(problem, signature.indices)) {
+    footprint.inputs += place_compactly(problem[row], nullptr).bytes;
+  }
+  for (const int number : host_operands(problem, staged_rows(problem))) {
+    const Operand& operand = signature.operand(number);
+    (operand.role == Role::result ? footprint.outputs : footprint.inputs) +=
+        place_operand(problem[number], operand.rank(), nullptr).bytes;
+  }
   return footprint;
 }
 
-bool skips_output_padding(const fmha_problem& problem) {
-  const fmha_attention& a = problem.attention;
-  return problem.op == FMHA_OP_ATTENTION && !spans_worth_copying(a, a.out, false).empty();
+bool skips_output_padding(const Problem& problem) {
+  return std::ranges::any_of(host_operands(problem, problem.signature().results),
+                             [&](int row) { return !spans_worth_copying(problem, row).empty(); });
 }
 
 Staging::Staging(const Chunk& chunk, char* memory, char* pinned_outputs) : problem(chunk.problem) {
-  for_each_host_index_array(problem, [&](const fmha_tensor& array) {
-    const Placed placed = place_compactly(array, memory);
+  const Signature& signature = problem.signature();
+  // Index arrays travel with the inputs, which spares the kernel a copy for each.
+  for (const int row : host_operands(problem, signature.indices)) {
+    const Placed placed = place_compactly(problem[row], memory);
     memory += placed.bytes;
-    index_arrays.push_back({array, placed.tensor});
-    uploads.push_back(box_between(placed.tensor, array));
-  });
+    index_arrays.push_back({problem[row], placed.tensor});
+    uploads.push_back(box_between(placed.tensor, problem[row]));
+  }
+  for (const int number : host_operands(problem, signature.inputs)) place(chunk, number, memory);
+  for (const int row : host_operands(problem, signature.results)) {
+    place(chunk, row, pinned_outputs ? pinned_outputs : memory);
+  }
+}
 
-  for_each_host_operand(problem, [&](fmha_tensor& tensor, Operand operand) {
-    const fmha_tensor host = tensor;
-    char*& room = operand.is_output() && pinned_outputs ? pinned_outputs : memory;
-    const Placed placed = place_operand(host, operand.rank, room);
-    room += placed.bytes;
-    tensor = placed.tensor;
-    const bool keys = operand.role == Operand::keys;
-    if (keys && !chunk.pages.empty()) return add_pages(chunk.pages, tensor, host, uploads);
+void Staging::place(const Chunk& chunk, int number, char*& room) {
+  const Operand& operand = problem.signature().operand(number);
+  const fmha_tensor& host = chunk.problem[number];
+  const Placed placed = place_operand(host, operand.rank(), room);
+  room += placed.bytes;
+  problem[number] = placed.tensor;
+  if (operand.axes[0] == Axis::kv_batch && !chunk.pages.empty()) {
+    return add_pages(chunk.pages, placed.tensor, host, uploads);
+  }
 
-    const auto add = [&](const fmha_tensor& there, const fmha_tensor& here) {
-      if (operand.is_output()) return downloads.push_back(box_between(here, there, operand.rank));
-      uploads.push_back(box_between(there, here, operand.rank));
-    };
-    std::vector<Span> spans;
-    if (operand.rank == 4) spans = spans_worth_copying(chunk.problem.attention, host, keys);
-    if (spans.empty()) return add(tensor, host);
-    for (const Span& span : spans) {
-      if (span.length == 0) continue;
-      add(rows_of(tensor, span.batch, span.start, span.length),
-          rows_of(host, span.batch, span.start, span.length));
-    }
-    if (operand.is_output()) zero_between(spans, host, zeros);
-  });
+  const bool is_result = operand.role == Role::result;
+  const auto add = [&](const fmha_tensor& there, const fmha_tensor& here) {
+    if (is_result) return downloads.push_back(box_between(here, there, operand.rank()));
+    uploads.push_back(box_between(there, here, operand.rank()));
+  };
+  const std::vector<Span> spans = spans_worth_copying(chunk.problem, number);
+  if (spans.empty()) return add(placed.tensor, host);
+  for (const Span& span : spans) {
+    if (span.length == 0) continue;
+    add(rows_of(placed.tensor, span.batch, span.start, span.length),
+        rows_of(host, span.batch, span.start, span.length));
+  }
+  if (is_result) zero_between(spans, host, zeros);
 }
 
 }  // namespace fmha::gpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "errors.hpp"
+#include "problem/problem.hpp"
 #include "registry.hpp"
 
 namespace fmha {
@@ -14,13 +15,13 @@ struct Report {
 };
 
 // The problem is as kernels will see it. 0 is a refusal.
-int rating(const Kernel&, const Device&, const fmha_problem&, fmha_message* why = nullptr);
+int rating(const Kernel&, const Device&, const Problem&, fmha_message* why = nullptr);
 
 // Null if every kernel declines. With `only`, no other is asked.
-const Kernel* best_kernel(const Site&, const fmha_problem&, const Kernel* only, Report*);
+const Kernel* best_kernel(const Site&, const Problem&, const Kernel* only, Report*);
 
 // Throws ErrorKind::unsupported with each kernel's reason.
-[[noreturn]] void fail_unsupported(const Site&, const fmha_problem&, const Kernel* only);
+[[noreturn]] void fail_unsupported(const Site&, const Problem&, const Kernel* only);
 
 // As Python's `Kernel.features` spells a single fmha_feature bit.
 const char* feature_name(uint32_t feature);

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "call.hpp"
 #include "kernel_choice.hpp"
+#include "problem/description.hpp"
 
 namespace fmha {
 
@@ -13,6 +13,7 @@ struct Request {
   std::optional<Place> device;
   const Kernel* kernel = nullptr;
   bool for_plan = false;  // the choice is to serve many calls
+  Report* report = nullptr;
 };
 
 struct Choice {
@@ -21,11 +22,11 @@ struct Choice {
   bool yields_to_cpu = false;  // nothing asked for this GPU, so it may be passed over when full
 };
 
-Choice choose(const Call& call, const Request& request, Report* report = nullptr);
+Choice choose(const Checked& call, const Request& request);
 
-Choice choose_on_cpu(const fmha_problem& problem);
+Choice choose_on_cpu(const Problem& problem);
 
 // The planned kernel, unless new lengths or addresses rule it out: then another on its device.
-Choice confirm(const Choice& planned, const Call& call, const Request& request);
+Choice confirm(const Choice& planned, const Checked& call, const Request& request);
 
 }  // namespace fmha

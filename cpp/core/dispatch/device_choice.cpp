@@ -1,9 +1,9 @@
-#include "choice.hpp"
+#include "device_choice.hpp"
 
 #include <cmath>
 #include <cstdlib>
 
-#include "gpu/cost_model.hpp"
+#include "cost_model.hpp"
 #include "gpu/gpu.hpp"
 #include "gpu/run.hpp"
 
@@ -15,20 +15,21 @@ void give_reason(Report* report, const Parts&... parts) {
   if (report) report->device_reason = join(parts...);
 }
 
-Choice choose_on(const Site& site, const fmha_problem& problem, const Kernel* only,
+Choice choose_on(const Site& site, const Problem& problem, const Kernel* only,
                  Report* report) {
   const Kernel* kernel = best_kernel(site, problem, only, report);
   if (!kernel) fail_unsupported(site, problem, only);
   return {site.device, kernel};
 }
 
-Choice choose_at(Place place, const fmha_problem& problem, const Kernel* only, Report* report) {
+Choice choose_at(Place place, const Problem& problem, const Kernel* only, Report* report) {
   const Site& site = site_at(place, only);
   if (place.is_gpu()) return choose_on(site, gpu::as_staged(problem), only, report);
   return choose_on(site, problem, only, report);
 }
 
-std::optional<Place> required_place(const Call& call, const Request& request, Report* report) {
+std::optional<Place> required_place(const Checked& call, const Request& request) {
+  Report* report = request.report;
   if (call.home.is_gpu()) {
     const Place asked = request.device.value_or(call.home);
     if (asked != call.home && asked != Place{call.home.platform, any_index}) {
@@ -60,15 +61,17 @@ std::string duration_text(double seconds) {
 }
 
 // For host arrays: the GPU that would finish before the CPU, if any.
-const Device* quicker_gpu(const fmha_problem& problem, bool for_plan, Report* report) {
+const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report) {
+  const Problem& problem = checked.problem;
   const auto stay = [&](const char* why) {
     give_reason(report, why);
     return nullptr;
   };
   if (is_forked_child()) return stay("a GPU is not used after fork");
-  if (!has_output(problem)) return stay("there is nothing to compute");
-  using enum gpu::Occasion;
-  if (!gpu_started() && !gpu::worth_starting(problem, report ? question : for_plan ? plan : call)) {
+  if (!problem.has_output()) return stay("there is nothing to compute");
+  if (checked.overwrites_input) return stay("the CPU could not take over an overwritten input");
+  using enum Occasion;
+  if (!gpu_started() && !worth_starting(problem, report ? question : for_plan ? plan : call)) {
     return stay("the work so far is too small to start a GPU for");
   }
   const Device* device = first_gpu();
@@ -76,7 +79,7 @@ const Device* quicker_gpu(const fmha_problem& problem, bool for_plan, Report* re
   if (!for_plan && gpu::Gpu::of(*device).for_host_calls.lasts()) {
     return stay("the GPU has just run out of memory");
   }
-  const double on_cpu = gpu::cpu_seconds(problem), on_gpu = gpu::gpu_seconds(*device, problem);
+  const double on_cpu = cpu_seconds(problem), on_gpu = gpu_seconds(*device, problem);
   if (report) {
     give_reason(report, "estimated ", duration_text(on_cpu), " on the CPU and ",
                 duration_text(on_gpu), " on ", place_name(device->place), ", transfers counted");
@@ -86,9 +89,10 @@ const Device* quicker_gpu(const fmha_problem& problem, bool for_plan, Report* re
 
 }  // namespace
 
-Choice choose(const Call& call, const Request& request, Report* report) {
-  const fmha_problem& problem = call.problem;
-  if (const std::optional<Place> place = required_place(call, request, report)) {
+Choice choose(const Checked& call, const Request& request) {
+  const Problem& problem = call.problem;
+  Report* report = request.report;
+  if (const std::optional<Place> place = required_place(call, request)) {
     if (request.kernel && request.kernel->platform != place->platform) {
       fail(ErrorKind::value, "kernel '", request.kernel->record->name, "' runs on '",
            platform_name(request.kernel->platform),
@@ -97,7 +101,7 @@ Choice choose(const Call& call, const Request& request, Report* report) {
     }
     return choose_at(*place, problem, request.kernel, report);
   }
-  if (const Device* device = quicker_gpu(problem, request.for_plan, report)) {
+  if (const Device* device = quicker_gpu(call, request.for_plan, report)) {
     const Site& site = site_at(device->place);
     if (const Kernel* kernel = best_kernel(site, gpu::as_staged(problem), nullptr, report)) {
       return {device, kernel, true};
@@ -107,22 +111,25 @@ Choice choose(const Call& call, const Request& request, Report* report) {
   return choose_at(Place{}, problem, nullptr, report);
 }
 
-Choice choose_on_cpu(const fmha_problem& problem) {
+Choice choose_on_cpu(const Problem& problem) {
   return choose_at(Place{}, problem, nullptr, nullptr);
 }
 
-Choice confirm(const Choice& planned, const Call& call, const Request& request) {
+Choice confirm(const Choice& planned, const Checked& call, const Request& request) {
   const Place place = planned.device->place;
-  if (call.home.is_gpu() && call.home != place) {  // only `out` can have moved
-    fail(ErrorKind::value, "out is on ", place_name(call.home), ", but the plan was made for ",
-         place_name(place));
+  for (const int row : call.problem.numbers(call.problem.signature().results)) {
+    if (!call.problem[row].on_gpu || call.home == place) continue;  // only a result can have moved
+    fail(ErrorKind::value, call.problem.signature().operands[row].name, " is on ",
+         place_name(call.home), ", but the plan was made for ", place_name(place));
   }
+  const bool yields_to_cpu = planned.yields_to_cpu && !call.home.is_gpu();
+  if (yields_to_cpu && call.overwrites_input) return choose_on_cpu(call.problem);
   const Device& device = place.is_gpu() ? device_at(place) : *planned.device;  // checks for fork
   const bool accepted = place.is_gpu()
                             ? rating(*planned.kernel, device, gpu::as_staged(call.problem))
                             : rating(*planned.kernel, device, call.problem);
   Choice choice = accepted ? planned : choose_at(place, call.problem, request.kernel, nullptr);
-  choice.yields_to_cpu = planned.yields_to_cpu && !call.home.is_gpu();
+  choice.yields_to_cpu = yields_to_cpu;
   return choice;
 }
 

@@ -1,50 +1,10 @@
-#include "chunks.hpp"
-
+// Cuts attention on host arrays into chunks: by sequences, then heads, then rows.
 #include <algorithm>
 
-#include "fmha/lengths.hpp"
-#include "layout.hpp"
+#include "steps.hpp"
 
-namespace fmha::gpu {
+namespace fmha::attention {
 namespace {
-
-struct Range {
-  int64_t first, count;
-};
-
-// Enough chunks that the last one's kernel and download, which nothing overlaps, are short. Each
-// is large beside the `repeated` bytes that all of them need.
-double chunk_bytes(double total, double repeated, const fmha_device_info& device) {
-  const double wanted = std::max(std::clamp<double>(total / 16, 4 << 20, 32 << 20), 8 * repeated);
-  return std::max(1.0, std::min(wanted, device.memory_bytes / 16.0));
-}
-
-// Calls `take` with even ranges of `count` things that weigh `bytes` together.
-template <class Take>
-void divide(int64_t count, double bytes, double target, const Take& take) {
-  const auto parts = static_cast<int64_t>(std::clamp<double>(bytes / target + 0.5, 1, count));
-  const int64_t step = ceil_div(count, parts);
-  for (int64_t first = 0; first < count; first += step) {
-    take(Range{first, std::min(step, count - first)});
-  }
-}
-
-double host_row_bytes(const fmha_tensor& t, int axis) {
-  return on_host(t) ? round_up(t.shape[axis] * element_size(t.dtype), 16) : 0;
-}
-
-std::vector<Chunk> split_matmul(const fmha_problem& problem, const fmha_device_info& device) {
-  const fmha_matmul& m = problem.matmul;
-  const double total = m.a.shape[0] * (host_row_bytes(m.a, 1) + host_row_bytes(m.out, 1));
-  const double target = chunk_bytes(total, m.b.shape[0] * host_row_bytes(m.b, 1), device);
-  std::vector<Chunk> chunks;
-  divide(m.a.shape[0], total, target, [&](Range rows) {
-    fmha_matmul& part = chunks.emplace_back(problem).problem.matmul;
-    part.a = narrow(m.a, 0, rows.first, rows.count);
-    part.out = narrow(m.out, 0, rows.first, rows.count);
-  });
-  return chunks;
-}
 
 fmha_tensor index_tensor(std::vector<int32_t>& values, int64_t rows, int64_t columns = 1) {
   const int64_t row_stride = rows > 1 ? columns : 0, column_stride = columns > 1;
@@ -61,29 +21,32 @@ void gather_pages(Chunk& chunk) {
   fmha_attention& a = chunk.problem.attention;
   const int64_t page_size = a.k.shape[2];
   const int64_t columns = std::min(a.page_table.shape[1], ceil_div(a.max_kv_len, page_size) + 1);
-  chunk.page_table.assign(a.sequences * columns, -1);
+  std::vector<int32_t>& table = chunk.indices.emplace_front(a.sequences * columns, -1);
   for (int64_t s = 0; s < a.sequences; ++s) {
     const int64_t q_len = query_span(a, s).length, kv_len = key_span(a, s).length;
     const int64_t first = keys_in_window(a, diagonal_of(a, q_len, kv_len), 0, kv_len).begin;
     for (int64_t page = first / page_size; page < ceil_div(kv_len, page_size); ++page) {
-      chunk.pages.push_back(chunk.page_table[s * columns + page] = page_of(a, s, page));
+      chunk.pages.push_back(table[s * columns + page] = page_of(a, s, page));
     }
   }
   if (chunk.pages.empty()) chunk.pages.push_back(0);
   std::sort(chunk.pages.begin(), chunk.pages.end());
   chunk.pages.erase(std::unique(chunk.pages.begin(), chunk.pages.end()), chunk.pages.end());
-  for (int32_t& entry : chunk.page_table) {
+  for (int32_t& entry : table) {
     entry = std::lower_bound(chunk.pages.begin(), chunk.pages.end(), entry) - chunk.pages.begin();
   }
-  a.page_table = index_tensor(chunk.page_table, a.sequences, columns);
+  a.page_table = index_tensor(table, a.sequences, columns);
   // The stride stays, even for one page: it leads to the caller's pages.
   a.k.shape[0] = a.v.shape[0] = chunk.pages.size();
 }
 
+// Whether the positions before the first and after the last sequence go with that sequence.
+enum class Ends { kept, dropped };
+
 // Narrows packed `starts` to some sequences, and returns the positions that they now count from.
-// With `keep_ends`, positions before the first and after the last sequence go with that sequence.
-Range rebase(fmha_tensor& starts, std::vector<int32_t>& storage, Range sequences, int64_t positions,
-             bool keep_ends) {
+Range rebase(Chunk& chunk, fmha_tensor& starts, Range sequences, int64_t positions, Ends ends) {
+  const bool keep_ends = ends == Ends::kept;
+  std::vector<int32_t>& storage = chunk.indices.emplace_front();
   for (int64_t i = 0; i <= sequences.count; ++i) {
     const int64_t lowest = i ? storage.back() : 0;
     storage.push_back(clamp_to(load_index(starts, sequences.first + i), lowest, positions));
@@ -100,26 +63,20 @@ Range rebase(fmha_tensor& starts, std::vector<int32_t>& storage, Range sequences
   return {begin, end - begin};
 }
 
-void narrow_all(std::initializer_list<fmha_tensor*> tensors, int axis, Range range) {
-  for (fmha_tensor* tensor : tensors) *tensor = narrow(*tensor, axis, range.first, range.count);
-}
-
 void narrow_sequences(Chunk& chunk, Range sequences) {
   fmha_attention& a = chunk.problem.attention;
   if (present(a.seqstart_q)) {
-    const Range rows = rebase(a.seqstart_q, chunk.starts_q, sequences, a.q.shape[2], true);
-    narrow_all({&a.q, &a.out, &a.lse}, 2, rows);
+    chunk.narrow(Axis::token, rebase(chunk, a.seqstart_q, sequences, a.q.shape[2], Ends::kept));
   } else {
-    narrow_all({&a.q, &a.out, &a.lse}, 0, sequences);
+    chunk.narrow(Axis::batch, sequences);
   }
   if (present(a.seqstart_k)) {
-    narrow_all({&a.k, &a.v}, 2,
-               rebase(a.seqstart_k, chunk.starts_k, sequences, a.k.shape[2], false));
+    const Range keys = rebase(chunk, a.seqstart_k, sequences, a.k.shape[2], Ends::dropped);
+    chunk.narrow(Axis::kv_token, keys);
   } else if (!present(a.page_table)) {
-    narrow_all({&a.k, &a.v}, 0, sequences);
+    chunk.narrow(Axis::kv_batch, sequences);
   }
-  narrow_all({&a.mask, &a.bias, &a.alibi_slopes, &a.q_eff_lens, &a.kv_eff_lens, &a.page_table}, 0,
-             sequences);
+  chunk.narrow(Axis::sequence, sequences);
   a.sequences = sequences.count;
 
   int64_t max_q_len = 0, max_kv_len = 0;
@@ -132,22 +89,17 @@ void narrow_sequences(Chunk& chunk, Range sequences) {
 }
 
 // The heads are whole groups, or lie within one.
-void narrow_heads(fmha_attention& a, Range heads) {
+void narrow_heads(Chunk& chunk, Range heads) {
+  const fmha_attention& a = chunk.problem.attention;
   const int64_t group = a.q.shape[1] / a.k.shape[1];
-  narrow_all({&a.k, &a.v}, 1, {heads.first / group, ceil_div(heads.count, group)});
-  narrow_all({&a.q, &a.out, &a.lse, &a.mask, &a.bias, &a.alibi_slopes}, 1, heads);
-  narrow_all({&a.sinks}, 0, heads);
+  chunk.narrow(Axis::kv_head, {heads.first / group, ceil_div(heads.count, group)});
+  chunk.narrow(Axis::head, heads);
 }
 
-// Rows can be taken apart only where nothing depends on their positions.
-bool can_split_rows(const fmha_problem& problem) {
-  return !(problem.features & (FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI)) &&
-         !present(problem.attention.q_eff_lens);
-}
-
-void narrow_rows(fmha_attention& a, Range rows) {
-  narrow_all({&a.q, &a.out, &a.lse, &a.mask, &a.bias}, 2, rows);
-  a.max_q_len = rows.count;
+void narrow_rows(Chunk& chunk, Range rows) {
+  chunk.narrow(Axis::token, rows);
+  chunk.narrow(Axis::row, rows);
+  chunk.problem.attention.max_q_len = rows.count;
 }
 
 // Leaves behind the part of a host-held cache that lies past every length.
@@ -156,8 +108,8 @@ void drop_unused_keys(Chunk& chunk) {
   if (can_gather_pages(a)) return gather_pages(chunk);
   if (present(a.page_table) || present(a.seqstart_k) || !on_host(a.k)) return;
   const Range used{0, std::min(a.k.shape[2], std::max<int64_t>(a.max_kv_len, 1))};
-  narrow_all({&a.k, &a.v}, 2, used);
-  narrow_all({&a.mask, &a.bias}, 3, used);
+  chunk.narrow(Axis::kv_token, used);
+  chunk.narrow(Axis::key, used);
 }
 
 struct Weight {
@@ -171,19 +123,14 @@ class Weights {
  public:
   explicit Weights(const fmha_attention& a)
       : a_(a),
-        per_row_(a.q.shape[1] * (host_row_bytes(a.q, 3) + host_row_bytes(a.out, 3))),
-        per_key_(a.k.shape[1] * (host_row_bytes(a.k, 3) + host_row_bytes(a.v, 3))) {
+        per_row_(a.q.shape[1] * (line_bytes(a.q, 3) + line_bytes(a.out, 3))),
+        per_key_(a.k.shape[1] * (line_bytes(a.k, 3) + line_bytes(a.v, 3))) {
     for (const fmha_tensor* scores : {&a.mask, &a.bias}) {
       if (!on_host(*scores)) continue;
       const auto bytes = static_cast<double>(distinct_bytes(narrow(*scores, 0, 0, 1)));
       if (scores->stride[0] || scores->stride[1]) per_sequence_ += bytes;
       if (!scores->stride[1]) repeated += bytes;
     }
-  }
-
-  bool can_split_sequences() const {
-    const bool needs_whole_pool = present(a_.page_table) && per_key_ > 0 && !can_gather_pages(a_);
-    return a_.sequences > 0 && !a_.seqstart_q.on_gpu && !a_.seqstart_k.on_gpu && !needs_whole_pool;
   }
 
   Weight of(int64_t s) const {
@@ -212,38 +159,53 @@ class Weights {
 // Calls `take(heads, rows)` for the parts of some sequences. The queries of one key-value head are
 // split only if they outweigh its keys several times, since each part needs all of those.
 template <class Take>
-void divide_heads(const fmha_problem& problem, Weight weight, double target, const Take& take) {
-  const fmha_attention& a = problem.attention;
+void divide_heads(const fmha_attention& a, AxisSet axes, Weight weight, double target,
+                  const Take& take) {
   const int64_t kv_heads = a.k.shape[1], group = a.q.shape[1] / kv_heads, rows = a.q.shape[2];
   const double queries = weight.queries / kv_heads;
   const double query_target = std::max(target, 4 * weight.keys / kv_heads);
-  divide(kv_heads, weight.total(), target, [&](Range kv) {
+  divide(kv_heads, axes.has(Axis::kv_head) ? weight.total() : 0, target, [&](Range kv) {
     if (kv.count > 1) return take(Range{kv.first * group, kv.count * group}, Range{0, rows});
-    divide(group, queries, query_target, [&](Range heads) {
+    divide(group, axes.has(Axis::head) ? queries : 0, query_target, [&](Range heads) {
       heads.first += kv.first * group;
-      const double bytes = heads.count == 1 && can_split_rows(problem) ? queries / group : 0;
+      const double bytes = heads.count == 1 && axes.has(Axis::row) ? queries / group : 0;
       divide(rows, bytes, query_target, [&](Range part) { take(heads, part); });
     });
   });
 }
 
-std::vector<Chunk> split_attention(const fmha_problem& problem, const fmha_device_info& device) {
+}  // namespace
+
+AxisSet splittable(const Problem& problem) {
+  const fmha_attention& a = problem.attention;
+  AxisSet axes{Axis::kv_head, Axis::head};
+  const bool needs_whole_pool =
+      present(a.page_table) && (on_host(a.k) || on_host(a.v)) && !can_gather_pages(a);
+  if (a.sequences > 0 && !a.seqstart_q.on_gpu && !a.seqstart_k.on_gpu && !needs_whole_pool) {
+    axes.add(Axis::sequence);
+  }
+  // Rows can be taken apart only where nothing depends on their positions.
+  constexpr uint32_t positional = FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI;
+  if (!(problem.features & positional) && !present(a.q_eff_lens)) axes.add(Axis::row);
+  return axes;
+}
+
+std::vector<Chunk> split(const Problem& problem, AxisSet axes, const fmha_device_info& device) {
   const fmha_attention& a = problem.attention;
   const Weights weights(a);
-  const bool by_sequences = weights.can_split_sequences();
+  const bool by_sequences = axes.has(Axis::sequence);
   Weight whole = by_sequences ? Weight{} : weights.of_whole_arrays();
   for (int64_t s = 0; by_sequences && s < a.sequences; ++s) whole = whole + weights.of(s);
   const double target = chunk_bytes(whole.total(), weights.repeated, device);
 
   std::vector<Chunk> chunks;
   const auto add = [&](Range sequences, Weight weight) {
-    divide_heads(problem, weight, target, [&](Range heads, Range rows) {
+    divide_heads(a, axes, weight, target, [&](Range heads, Range rows) {
       Chunk& chunk = chunks.emplace_back(problem);
-      fmha_attention& part = chunk.problem.attention;
       if (sequences.count < a.sequences) narrow_sequences(chunk, sequences);
-      if (part.out.shape[2] == 0) return chunks.pop_back();
-      if (heads.count < a.q.shape[1]) narrow_heads(part, heads);
-      if (rows.count < a.q.shape[2]) narrow_rows(part, rows);
+      if (chunk.problem.attention.out.shape[2] == 0) return chunks.pop_back();
+      if (heads.count < a.q.shape[1]) narrow_heads(chunk, heads);
+      if (rows.count < a.q.shape[2]) narrow_rows(chunk, rows);
       drop_unused_keys(chunk);
     });
   };
@@ -261,14 +223,4 @@ std::vector<Chunk> split_attention(const fmha_problem& problem, const fmha_devic
   return chunks;
 }
 
-}  // namespace
-
-bool knows_queries(const fmha_attention& a) { return !a.seqstart_q.on_gpu && !a.q_eff_lens.on_gpu; }
-bool knows_keys(const fmha_attention& a) { return !a.seqstart_k.on_gpu && !a.kv_eff_lens.on_gpu; }
-
-std::vector<Chunk> split(const fmha_problem& problem, const fmha_device_info& device) {
-  return problem.op == FMHA_OP_MATMUL ? split_matmul(problem, device)
-                                      : split_attention(problem, device);
-}
-
-}  // namespace fmha::gpu
+}  // namespace fmha::attention

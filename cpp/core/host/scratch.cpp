@@ -1,4 +1,4 @@
-#include "host_scratch.hpp"
+#include "scratch.hpp"
 
 #include <sys/mman.h>
 

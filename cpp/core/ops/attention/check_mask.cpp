@@ -5,12 +5,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "attention_checks.hpp"
-#include "fmha/lengths.hpp"
-#include "gpu/chunks.hpp"
-#include "thread_count.hpp"
+#include "host/thread_count.hpp"
+#include "steps.hpp"
 
-namespace fmha {
+namespace fmha::attention {
 namespace {
 
 constexpr int64_t task_entries = 1 << 18;
@@ -143,7 +141,7 @@ class Search {
   const fmha_attention& a_;
   Interruption& interruption_;
   const int64_t distinct_sequences_;
-  const bool knows_lengths_ = gpu::knows_queries(a_) && gpu::knows_keys(a_);
+  const bool knows_lengths_ = knows_queries(a_) && knows_keys(a_);
   bool by_columns_;
   int64_t line_stride_, stride_, lines_, width_, lines_per_task_;
   std::atomic<int64_t> found_{0};
@@ -159,12 +157,12 @@ void check_mask(const fmha_attention& a, int64_t distinct_sequences, Interruptio
     case FMHA_INT16: value = Search<int16_t>(a, distinct_sequences, interruption).run(); break;
     case FMHA_INT32: value = Search<int32_t>(a, distinct_sequences, interruption).run(); break;
     case FMHA_INT64: value = Search<int64_t>(a, distinct_sequences, interruption).run(); break;
-    default: return;
+    default: return;  // it has no sign
   }
   if (interruption.happened()) fail(ErrorKind::interrupted, "the call was interrupted");
   if (value == 0) return;
-  fail(ErrorKind::value, "mask holds ", value,
-       "; expected no negative value: write mask > 0, or pass an additive mask as bias=");
+  fail(ErrorKind::value, "mask holds ", value, "; expected no negative value",
+       Row::operands[Row::mask].advice);
 }
 
-}  // namespace fmha
+}  // namespace fmha::attention

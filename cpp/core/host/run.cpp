@@ -2,11 +2,9 @@
 
 #include <chrono>
 
-#include "arguments.hpp"
+#include "errors.hpp"
 #include "fmha/message.hpp"
-#include "gpu/gpu.hpp"
-#include "gpu/run.hpp"
-#include "host_scratch.hpp"
+#include "scratch.hpp"
 #include "thread_count.hpp"
 #include "thread_pool.hpp"
 
@@ -49,18 +47,9 @@ class CpuCall : public fmha_call {
 
 }  // namespace
 
-void run(const Choice& choice, const fmha_problem& problem, const RunOptions& options) {
-  if (!has_output(problem)) return;
-  const fmha_kernel& kernel = *choice.kernel->record;
-  if (choice.device->place.is_gpu()) {
-    const auto on_gpu = [&] { gpu::run(*choice.device, kernel, problem, options); };
-    if (!choice.yields_to_cpu) return on_gpu();
-    // A call that fails has waited for its transfers, so none writes to `out` after the CPU.
-    if (gpu::Gpu::of(*choice.device).for_host_calls.attempt(on_gpu)) return;
-    return run(choose_on_cpu(problem), problem, options);
-  }
-
-  CpuCall call(*choice.device, options);
+void run_on_host(const Device& cpu, const fmha_kernel& kernel, const fmha_problem& problem,
+                 const RunOptions& options) {
+  CpuCall call(cpu, options);
   if (!options.kernel_seconds) return call.launch(kernel, problem);
   const auto start = std::chrono::steady_clock::now();
   call.launch(kernel, problem);

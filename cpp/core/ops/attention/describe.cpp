@@ -1,0 +1,194 @@
+// The checks on shapes, dtypes and scalar options.
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "layout.hpp"
+#include "steps.hpp"
+
+namespace fmha::attention {
+namespace {
+
+fmha_tensor input(const Arguments& arguments, int row, const Options& options) {
+  if (const fmha_dtype dtype = arguments[row].dtype; dtype != arguments[Row::q].dtype) {
+    fail(ErrorKind::type, arguments.name(row), " is ", dtype_name(dtype), " but q is ",
+         dtype_name(arguments[Row::q].dtype), "; expected one dtype for q, k and v");
+  }
+  return heads_tensor(arguments, row, options.layout);
+}
+
+void check_inputs_agree(const Arguments& arguments, const Options& options,
+                          const fmha_attention& a) {
+  const auto disagree = [&](int row, int other, const auto&... expected) {
+    bad_shape(arguments, row, " but ", arguments.name(other), " has shape ",
+              shape_text(arguments[other]), "; in layout '", layout_name(options.layout),
+              "' expected ", expected...);
+  };
+  if (a.k.shape[3] != a.q.shape[3]) disagree(Row::k, Row::q, "the same head dim");
+  constexpr const char* axis_names[] = {"batch size", "number of heads", "number of keys"};
+  for (int axis = 0; axis < 3; ++axis) {
+    if (a.v.shape[axis] != a.k.shape[axis]) disagree(Row::v, Row::k, "the same ", axis_names[axis]);
+  }
+  const int64_t heads = a.q.shape[1], kv_heads = a.k.shape[1];
+  if (heads != kv_heads && (kv_heads == 0 || heads % kv_heads)) {
+    disagree(Row::k, Row::q, "a number of heads that divides q's ", heads, ", not ", kv_heads);
+  }
+  if (!arguments[Row::page_table] && a.k.shape[0] != a.q.shape[0]) {
+    disagree(Row::k, Row::q, "the same batch size");
+  }
+}
+
+void describe_indices(const Arguments& arguments, int row, fmha_attention& a) {
+  const Array& array = arguments[row];
+  const Operand& operand = Row::operands[row];
+  const bool is_starts = operand.axes[0] == Axis::boundary;
+  const int ndim = operand.rank();
+  const int64_t length = a.sequences + is_starts;
+  if (array.ndim != ndim || array.shape[0] != length) {
+    bad_shape(arguments, row, "; expected (", length,
+              ndim == 2   ? ", pages): one row per sequence"
+              : is_starts ? ",): as long as seqstart_q"
+                          : ",): one entry per sequence");
+  }
+  if (array.shape[ndim - 1] > FMHA_MAX_LENGTH) {
+    bad_shape(arguments, row, "; expected no axis longer than ", FMHA_MAX_LENGTH);
+  }
+  tensors_of(a)[row] = to_tensor(array, trailing_axes(ndim, ndim));
+}
+
+void describe_sequences(const Arguments& arguments, fmha_attention& a) {
+  const Array& starts = arguments[Row::seqstart_q];
+  const bool paged = bool(arguments[Row::page_table]), key_starts = bool(arguments[Row::seqstart_k]);
+  if (paged && key_starts) {
+    fail(ErrorKind::value, "seqstart_k was given with page_table, which replaces it");
+  }
+  if (paged && !arguments[Row::kv_eff_lens]) {
+    fail(ErrorKind::value, "page_table needs kv_eff_lens, each sequence's number of keys");
+  }
+  if (paged && a.k.shape[2] == 0) bad_shape(arguments, Row::k, "; expected a page size from 1");
+  if (key_starts && !starts) fail(ErrorKind::value, "seqstart_k needs seqstart_q as well");
+  a.sequences = a.q.shape[0];
+  if (starts) {
+    if (!paged && !key_starts) fail(ErrorKind::value, "seqstart_q needs seqstart_k or page_table");
+    if (starts.ndim != 1 || starts.shape[0] < 1) {
+      bad_shape(arguments, Row::seqstart_q, "; expected each sequence's start, then the end");
+    }
+    if (a.q.shape[0] != 1) {
+      bad_shape(arguments, Row::q, "; with seqstart_q expected a batch of 1, or no batch axis");
+    }
+    a.sequences = starts.shape[0] - 1;
+  }
+  for (const int row : arguments.numbers(arguments.signature->indices)) {
+    describe_indices(arguments, row, a);
+  }
+}
+
+// Packed and paged axes are checked against the lengths instead, in check_lengths.
+fmha_tensor per_score(const Arguments& arguments, int row, const fmha_attention& a) {
+  const int ndim = arguments[row].ndim;
+  fmha_tensor tensor = to_tensor(arguments[row], trailing_axes(ndim, 4));
+  const bool packed = present(a.seqstart_q);
+  const bool by_length[] = {false, false, packed, packed || present(a.page_table)};
+  const int64_t full[] = {a.sequences, a.q.shape[1], a.q.shape[2], key_capacity(a)};
+  for (int axis = 0; axis < 4; ++axis) {
+    if (tensor.shape[axis] == 1) tensor.shape[axis] = full[axis];
+    if (tensor.shape[axis] == full[axis] || by_length[axis]) continue;
+    bad_shape(arguments, row, ", which does not broadcast to [B, Hq, Sq, Sk] = (", full[0],
+              ", ", full[1], ", ", by_length[2] ? "M" : join(full[2]), ", ",
+              by_length[3] ? "N" : join(full[3]), ")",
+              ndim == 2 && tensor.shape[2] == a.sequences
+                  ? join("; for one row per sequence write ", arguments.name(row),
+                         "[:, None, None, :]")
+                  : "");
+  }
+  return tensor;
+}
+
+void describe_score_terms(const Arguments& arguments, fmha_attention& a) {
+  const int64_t heads = a.q.shape[1];
+  if (arguments[Row::mask]) a.mask = per_score(arguments, Row::mask, a);
+  if (arguments[Row::bias]) a.bias = per_score(arguments, Row::bias, a);
+  if (const Array& slopes = arguments[Row::alibi_slopes]) {
+    a.alibi_slopes = to_tensor(slopes, trailing_axes(slopes.ndim, 2));
+    int64_t* shape = a.alibi_slopes.shape;
+    if (shape[0] == 1) shape[0] = a.sequences;
+    if (slopes.ndim < 1 || slopes.ndim > 2 || shape[0] != a.sequences || shape[1] != heads) {
+      bad_shape(arguments, Row::alibi_slopes, "; expected (", heads, ",) or (", a.sequences, ", ",
+                heads, "): one slope per query head");
+    }
+  }
+  if (const Array& sinks = arguments[Row::sinks]) {
+    if (sinks.ndim != 1 || sinks.shape[0] != heads) {
+      bad_shape(arguments, Row::sinks, "; expected (", heads, ",): one logit per query head");
+    }
+    a.sinks = to_tensor(sinks, trailing_axes(1, 1));
+  }
+}
+
+// `widest` is the furthest that any key can lie from a row's position on this side.
+int64_t window_side(std::optional<int64_t> side, const char* name, int64_t widest) {
+  if (side && *side < 0) {
+    fail(ErrorKind::value, "window's ", name, " side is ", *side,
+         "; expected 0 or more: write None for an unbounded side, as in window=(255, None)");
+  }
+  return side && *side < widest ? *side : FMHA_UNBOUNDED;
+}
+
+void describe_scalars(const Options& options, fmha_attention& a) {
+  // Kernels fold log2(e) into these, in the precision of their sums.
+  const bool wide = sum_dtype(a.q.dtype) == FMHA_FLOAT64;
+  const double largest = (wide ? DBL_MAX : FLT_MAX) / 2, smallest = wide ? DBL_MIN : FLT_MIN;
+  a.scale = options.scale ? *options.scale : 1 / std::sqrt(double(a.q.shape[3]));
+  if (!(std::abs(a.scale) <= largest)) {
+    fail(ErrorKind::value, "scale is ", a.scale, "; expected a number from ", -largest, " to ",
+         largest);
+  }
+  a.softcap = options.softcap.value_or(0);
+  if (options.softcap && !(a.softcap >= smallest && a.softcap <= largest)) {
+    fail(ErrorKind::value, "softcap is ", a.softcap, "; expected a positive number from ", smallest,
+         " to ", largest, ", or None for no cap");
+  }
+  if (options.max_seqlen_q && *options.max_seqlen_q < 0) {
+    fail(ErrorKind::value, "max_seqlen_q is ", *options.max_seqlen_q, "; expected 0 or more");
+  }
+  a.top_left = options.top_left;
+  const int64_t last_row = a.q.shape[2] - 1, last_key = key_capacity(a) - 1;
+  const int64_t to_left = a.top_left ? last_row : last_key;
+  const int64_t to_right = a.top_left ? last_key : last_row;
+  a.window_left = window_side(options.window_left, "left", to_left);
+  a.window_right = window_side(options.window_right, "right", to_right);
+  if (options.causal) a.window_right = window_side(0, "right", to_right);
+}
+
+// Those that no operand brings with it.
+uint32_t scalar_features(const fmha_attention& a) {
+  uint32_t features = present(a.seqstart_q) ? 0 : FMHA_BATCH_MODE;
+  if (a.window_left == FMHA_UNBOUNDED && a.window_right == 0) {
+    features |= FMHA_CAUSAL;
+  } else if (a.window_left != FMHA_UNBOUNDED || a.window_right != FMHA_UNBOUNDED) {
+    features |= FMHA_WINDOW;
+  }
+  if (a.softcap != 0) features |= FMHA_SOFTCAP;
+  return features;
+}
+
+}  // namespace
+
+void describe(const Arguments& arguments, Description& description) {
+  const Options& options = arguments.options<Options>();
+  fmha_attention& a = description.problem.attention;
+  a.q = input(arguments, Row::q, options);
+  a.k = input(arguments, Row::k, options);
+  a.v = input(arguments, Row::v, options);
+  check_inputs_agree(arguments, options, a);
+  describe_sequences(arguments, a);
+  describe_score_terms(arguments, a);
+  describe_scalars(options, a);
+  description.problem.features |= scalar_features(a);
+
+  const Array& q = arguments[Row::q];
+  add_output(description, Row::out, q, options.layout, a.v.shape[3], q.dtype);
+  if (options.return_lse) add_lse(description, Row::lse, q, options.layout, q.dtype);
+}
+
+}  // namespace fmha::attention

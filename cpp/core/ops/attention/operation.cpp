@@ -1,0 +1,79 @@
+// Attention's record.
+#include "problem/indices.hpp"
+#include "steps.hpp"
+
+namespace fmha::attention {
+namespace {
+
+void bind(const Arguments& arguments, Problem& problem, Interruption& interruption) {
+  fmha_attention& a = problem.attention;
+  check_lengths(arguments, a, interruption);
+  if (is_integer(a.mask.dtype)) {
+    check_mask(a, distinct_sequences(arguments, a.sequences), interruption);
+  }
+}
+
+bool takes_long_to_bind(const Problem& problem) {
+  const fmha_attention& a = problem.attention;
+  const int64_t pages = on_host(a.page_table) ? a.page_table.shape[1] : 0;
+  return is_integer(a.mask.dtype) || a.sequences * (1 + pages) > 1 << 16;
+}
+
+Work cost(const Problem& problem) {
+  constexpr int64_t task_rows = 64, task_keys = 512;  // the smallest that kernels cut
+  const fmha_attention& a = problem.attention;
+  double pairs = 0, rows = 0, keys = 0, tasks = 0;
+  for (int64_t s = 0; s < a.sequences; ++s) {
+    const int64_t q_len = knows_queries(a) ? query_span(a, s).length : a.max_q_len;
+    const int64_t kv_len = knows_keys(a) ? key_span(a, s).length : a.max_kv_len;
+    const int64_t middle = diagonal_of(a, q_len, kv_len) + q_len / 2;
+    const KeyRange seen = keys_in_window(a, middle, middle, kv_len);
+    pairs += static_cast<double>(q_len) * (seen.end - seen.begin);
+    rows += q_len;
+    keys += kv_len;
+    const int64_t row_blocks = ceil_div(q_len * (a.q.shape[1] / a.k.shape[1]), task_rows);
+    tasks += row_blocks == 1 ? ceil_div(kv_len, task_keys) : row_blocks;
+  }
+  const auto token_bytes = [](const fmha_tensor& t) {
+    return static_cast<double>(t.shape[1] * t.shape[3] * element_size(t.dtype));
+  };
+  return {.dtype = a.q.dtype,
+          .flops = 2.0 * (a.q.shape[3] + a.v.shape[3]) * a.q.shape[1] * pairs,
+          .bytes_in = rows * token_bytes(a.q) + keys * (token_bytes(a.k) + token_bytes(a.v)) +
+                      distinct_bytes(a.mask) + distinct_bytes(a.bias),
+          .bytes_out = rows * token_bytes(a.out),
+          .tasks = tasks * a.k.shape[1]};
+}
+
+// Each sequence's tokens, when it is worth a copy each to leave the padding out.
+std::vector<Span> spans_worth_copying(const Problem& problem, int row) {
+  constexpr int64_t first_copy = 4 << 10, further_copy = 32 << 10;  // their cost, in bytes moved
+  if (Row::operands[row].rank() != 4) return {};
+  const fmha_attention& a = problem.attention;
+  const fmha_tensor& t = problem[row];
+  const bool keys = Row::operands[row].axes[2] == Axis::kv_token;
+  const int64_t copies_cost = first_copy + (a.sequences - 1) * further_copy;
+  const int64_t position_bytes = t.shape[1] * t.shape[3] * element_size(t.dtype);
+  int64_t spared = t.shape[0] * t.shape[2] * position_bytes;
+  const bool known = keys ? knows_keys(a) && !present(a.page_table) : knows_queries(a);
+  if (!known || spared < copies_cost) return {};
+  std::vector<Span> spans;
+  for (int64_t s = 0; s < a.sequences; ++s) {
+    spans.push_back(keys ? key_span(a, s) : query_span(a, s));
+    spared -= spans.back().length * position_bytes;
+  }
+  if (spared < copies_cost) spans.clear();
+  return spans;
+}
+
+}  // namespace
+
+const Operation operation{.describe = describe,
+                          .bind = bind,
+                          .takes_long_to_bind = takes_long_to_bind,
+                          .cost = cost,
+                          .splittable = splittable,
+                          .split = split,
+                          .spans_worth_copying = spans_worth_copying};
+
+}  // namespace fmha::attention

@@ -1,0 +1,17 @@
+// Attention's scalar options, as a caller gives them.
+#pragma once
+
+#include <optional>
+
+#include "layout.hpp"
+
+namespace fmha::attention {
+
+struct Options {
+  std::optional<double> scale, softcap;
+  std::optional<int64_t> window_left, window_right, max_seqlen_q;
+  bool causal = false, top_left = false, return_lse = false;
+  Layout layout = Layout::bhsd;
+};
+
+}  // namespace fmha::attention

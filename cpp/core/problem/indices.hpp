@@ -1,0 +1,48 @@
+// Index arrays on the host: reading the caller's integers, and narrowing them for kernels.
+#pragma once
+
+#include "description.hpp"
+#include "host/thread_pool.hpp"
+
+namespace fmha {
+
+// Counts the steps of a loop over index arrays, and now and then looks for Ctrl-C.
+struct Progress {
+  Interruption& interruption;
+  uint16_t steps = 0;
+
+  void step() {
+    if (++steps == 0 && interruption.check()) fail(ErrorKind::interrupted, "interrupted");
+  }
+};
+
+template <class Integer>
+int64_t load_integer(const char* address) {
+  const auto value = __atomic_load_n(reinterpret_cast<const Integer*>(address), __ATOMIC_RELAXED);
+  return std::is_unsigned_v<Integer> ? std::min<uint64_t>(value, INT64_MAX) : int64_t(value);
+}
+
+// Checks read the caller's own integers, so that an error shows the value before any narrowing.
+inline int64_t entry(const Array& array, int64_t row, int64_t column = 0) {
+  const char* address = static_cast<const char*>(array.data) + row * array.stride[0];
+  if (column) address += column * array.stride[1];
+  switch (array.dtype) {
+    case FMHA_INT32: return load_integer<int32_t>(address);
+    case FMHA_INT64: return load_integer<int64_t>(address);
+    case FMHA_INT8: return load_integer<int8_t>(address);
+    case FMHA_INT16: return load_integer<int16_t>(address);
+    case FMHA_UINT8: return load_integer<uint8_t>(address);
+    case FMHA_UINT16: return load_integer<uint16_t>(address);
+    case FMHA_UINT32: return load_integer<uint32_t>(address);
+    case FMHA_UINT64: return load_integer<uint64_t>(address);
+    default: __builtin_unreachable();  // bind_indices has refused it
+  }
+}
+
+// Broadcast index arrays say the same of every sequence, however many there are.
+int64_t distinct_sequences(const Arguments&, int64_t sequences);
+
+// Points the tensor of this row at its array as kernels take it, converting that if need be.
+void bind_indices(const Arguments&, int row, Checked&, Interruption&);
+
+}  // namespace fmha

@@ -1,0 +1,87 @@
+// A problem as the core holds it: any operation's, with its tensors reached by number.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <utility>
+
+#include "tensors.hpp"
+
+namespace fmha {
+
+class Problem : public fmha_problem {
+ public:
+  Problem() {}  // as for Arguments
+  Problem(const Problem& other) { *this = other; }
+  Problem& operator=(const Problem& other) {
+    fmha_problem::operator=(other);
+    present_ = other.present_;
+    later_items_ = other.later_items_;
+    later_items = later_items_.data();
+    return *this;
+  }
+
+  // Makes it all zeros, between the fields too, with a place for each of these arrays.
+  void reset(const Arguments& arguments) {
+    const Signature& its = *arguments.signature;
+    std::memset(static_cast<fmha_problem*>(this), 0, header_bytes + its.problem_bytes);
+    op = its.op;
+    later_items_.resize(later_item_count = arguments.later_item_count());
+    later_items = later_items_.data();
+    present_ = 0;
+    for (const int row : Numbers(arguments.given() & ~its.results)) include(row);
+  }
+
+  void include(int row) {
+    present_ |= row_bit(row);
+    features |= signature().operands[row].feature;
+  }
+
+  const Signature& signature() const { return signatures[op]; }
+  Rows present_rows() const { return present_; }
+  // Of the tensors that are present in these rows.
+  Numbers numbers(Rows rows = ~Rows{}) const { return Numbers(present_ & rows, later_item_count); }
+
+  const fmha_tensor& operator[](int number) const {
+    if (number >= max_operands) return later_items[number - max_operands];
+    return reinterpret_cast<const fmha_tensor*>(body())[number];
+  }
+  fmha_tensor& operator[](int number) {
+    return const_cast<fmha_tensor&>(std::as_const(*this)[number]);
+  }
+
+  // All that follows the tensors in the operation's structure.
+  std::string_view scalar_bytes() const {
+    const std::string_view all(body(), signature().problem_bytes);
+    return all.substr(signature().operands.size() * sizeof(fmha_tensor));
+  }
+
+  // In the first operand that has such an axis, or 0.
+  int64_t size_along(Axis wanted) const {
+    for (const int row : Numbers(present_)) {
+      for (int axis = 0; axis < 4; ++axis) {
+        if (signature().operands[row].axes[axis] == wanted) return (*this)[row].shape[axis];
+      }
+    }
+    return 0;
+  }
+
+  bool has_output() const {
+    for (const int row : numbers(signature().results)) {
+      if (!is_empty((*this)[row])) return true;
+    }
+    return false;
+  }
+
+ private:
+  // Every operation's structure starts at the same place.
+  static constexpr size_t header_bytes = offsetof(fmha_problem, attention);
+  const char* body() const {
+    return reinterpret_cast<const char*>(static_cast<const fmha_problem*>(this)) + header_bytes;
+  }
+
+  Rows present_;
+  std::vector<fmha_tensor> later_items_;
+};
+
+}  // namespace fmha
