@@ -12,7 +12,6 @@ class AttentionCase {
 
   AttentionCase(Dice& dice, fmha_dtype dtype) {
     fmha_attention& a = problem.attention;
-    problem.dtype = dtype;
     const bool few_rows = dice.one_in(2), packed = dice.one_in(3), paged = dice.one_in(4);
     const int64_t count = dice.between(1, 3), kv_heads = dice.between(1, 3);
     const int64_t heads = kv_heads * dice.pick({1, 1, 2, 3});
@@ -95,9 +94,9 @@ class AttentionCase {
       const double share = error == 0 ? 0 : error / allowed;
       worst = std::max(worst, std::isnan(share) ? INFINITY : share);
     };
-    const double epsilon = epsilon_of(problem.dtype);
+    const double epsilon = epsilon_of(out.tensor.dtype);
     const double sum_epsilon = std::min(epsilon, epsilon_of(FMHA_FLOAT32));
-    const double subnormal = problem.dtype == FMHA_FLOAT16 ? 0x1p-24 : 0x1p-126;
+    const double subnormal = out.tensor.dtype == FMHA_FLOAT16 ? 0x1p-24 : 0x1p-126;
     const Index shape = out.shape();
     for_each_index({shape[0], shape[1], shape[2], 1}, [&](Index at) {
       const Answer right = answer(at[1], {at[0], at[2]});

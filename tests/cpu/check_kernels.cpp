@@ -47,7 +47,6 @@ struct MatmulCase {
     a.fill([&](Index) { return dice.real(); });
     b.fill([&](Index) { return dice.real(); });
     problem.op = FMHA_OP_MATMUL;
-    problem.dtype = dtype;
     problem.matmul = {a.tensor, b.tensor, out.tensor};
   }
 
@@ -61,7 +60,7 @@ struct MatmulCase {
         size += std::abs(term);
       }
       const double allowed =
-          epsilon_of(problem.dtype) * std::abs(sum) + 4 * epsilon_of(FMHA_FLOAT32) * size;
+          epsilon_of(out.tensor.dtype) * std::abs(sum) + 4 * epsilon_of(FMHA_FLOAT32) * size;
       const double share = std::abs(factor * out[at] - sum) / allowed;
       worst = std::max(worst, std::isnan(share) ? INFINITY : share);
     });
