@@ -7,8 +7,8 @@ import numpy as np
 import regression
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
-from fmha_native._measure import race, time_ratio
+from fmha_native._bench.accuracy import Oracle
+from fmha_native._bench.measure import race, time_ratio
 
 CHECKED_ROWS = 64
 TRACKED_ROUNDS = 7

@@ -9,8 +9,8 @@ from harness import Yardstick, check, checked_peers, measure
 from workloads import CPU_DECODE, CPU_DENSE, CPU_IRREGULAR, CPU_OVERHEAD, Workload
 
 import fmha_native as fm
-from fmha_native._accuracy import epsilon
-from fmha_native._peers import cpu_peers, numpy_peer
+from fmha_native._bench.accuracy import epsilon
+from fmha_native._bench.peers import cpu_peers, numpy_peer
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 

@@ -9,7 +9,7 @@ from harness import Yardstick, check, checked_peers, measure
 from workloads import CPU_DECODE, CPU_DENSE
 
 import fmha_native as fm
-from fmha_native._peers import torch_peer
+from fmha_native._bench.peers import torch_peer
 
 HOLD_TORCH = "ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2"
 

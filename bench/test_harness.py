@@ -9,8 +9,8 @@ from harness import check, checked_peers
 from workloads import Workload
 
 import fmha_native as fm
-from fmha_native import _measure
-from fmha_native._peers import cpu_peers
+from fmha_native._bench import measure
+from fmha_native._bench.peers import cpu_peers
 
 WORKLOADS = [
     Workload("grouped", (2, 4, 2, 3, 80, 16)),
@@ -72,10 +72,10 @@ def test_time_ratio_survives_a_machine_that_changes_speed(monkeypatch):
     clock = SimpleNamespace(now=0.0, pace=1)
     paces = iter([1] * 7 + [2] * 7)
     clock.perf_counter = lambda: clock.now
-    monkeypatch.setattr(_measure, "time", clock)
-    monkeypatch.setattr(_measure, "_wait_until_idle", lambda: setattr(clock, "pace", next(paces)))
+    monkeypatch.setattr(measure, "time", clock)
+    monkeypatch.setattr(measure, "_wait_until_idle", lambda: setattr(clock, "pace", next(paces)))
 
     def taking(seconds):
         return lambda: setattr(clock, "now", clock.now + seconds * clock.pace)
 
-    assert _measure.time_ratio(taking(1), taking(3), rounds=7) == 3
+    assert measure.time_ratio(taking(1), taking(3), rounds=7) == 3

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
-from fmha_native._measure import visible_pairs
-from fmha_native._peers import Problem
+from fmha_native._bench.measure import visible_pairs
+from fmha_native._bench.peers import Problem
 
 MASK_BLOCK = 128
 

@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if record := config.getoption("passed_before"):
-        from passed_before import PassedBefore
+        from support.passed_before import PassedBefore
 
         config.pluginmanager.register(PassedBefore(record))
     config.addinivalue_line("markers", "large: too much work for --small")
@@ -45,11 +45,12 @@ def _no_interpreted_kernel_faulted():
 
 
 def pytest_generate_tests(metafunc):
-    """`target` is each attention kernel in turn, `matmul_target` each matmul kernel."""
-    for fixture, op in (("target", "attention"), ("matmul_target", "matmul")):
-        if fixture in metafunc.fixturenames:
+    """`OP_target` is each kernel whose `op` is OP in turn, and `target` each attention kernel."""
+    for fixture in metafunc.fixturenames:
+        if fixture == "target" or fixture.endswith("_target"):
             from support.targets import selected_targets
 
+            op = fixture.rpartition("_")[0] or "attention"
             targets = [t for t in selected_targets(metafunc.config, op) if not t.unavailable]
             metafunc.parametrize(fixture, targets, ids=str)
 

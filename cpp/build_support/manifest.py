@@ -7,6 +7,7 @@ holds a list stands for each of its values, so an entry is the product of its li
 import argparse
 import difflib
 import itertools
+import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -117,19 +118,18 @@ def run_generator(
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
         # Windows editors add a byte order mark, and PowerShell writes UTF-16.
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        lines = re.split(r"\r\n?|\n", data.decode(encoding))
+        text = path.read_text(encoding=json.detect_encoding(path.read_bytes()))
     except OSError as error:
         raise ManifestError(f"{path}: {error.strerror}") from None
     except UnicodeError as error:
         raise ManifestError(f"{path}: save it as UTF-8 ({error})") from None
     try:
-        return tomllib.loads("\n".join(lines))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         # Escapes show the no-break spaces and curly quotes that come with pasted text.
         place = re.search(r"at line (\d+)", str(error))
+        lines = text.split("\n")
         line = f": {lines[int(place[1]) - 1]!a:.120}" if place else ""
         raise ManifestError(f"{path}: not valid TOML: {error}{line}") from None
 

@@ -9,7 +9,7 @@ from support.checks import assert_matches, check_case
 from support.targets import Target
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 pytestmark = pytest.mark.usefixtures("runnable")
 

@@ -7,7 +7,7 @@ import pytest
 
 import fmha_native as fm
 import fmha_utils as fu
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 PROBLEM = fu.FmhaProblem(2, 4, 2, 37, 70, 64, 64)
 NINE_SPECS = [

@@ -5,7 +5,7 @@ import pytest
 from support.checks import assert_matches, assert_same_bits
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 ATTENTION = [kernel for kernel in fm.kernels("cpu") if kernel.op == "attention"]
 DEFAULTS = {(kernel.arch, kernel.dtype.name): kernel for kernel in reversed(ATTENTION)}

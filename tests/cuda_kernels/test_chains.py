@@ -7,7 +7,7 @@ import pytest
 from support.checks import assert_matches, assert_same_bits
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle, epsilon
+from fmha_native._bench.accuracy import Oracle, epsilon
 
 pytestmark = pytest.mark.large
 

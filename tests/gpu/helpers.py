@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 from support.checks import assert_matches
 
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 
 def normal(*shape, dtype=np.float16, seed=0):

@@ -16,7 +16,7 @@ import pytest
 from support.checks import assert_matches, assert_same_bits
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 from . import StandIn, Status, environment
 from .rig import TO_DEVICE, TO_HOST

@@ -7,7 +7,7 @@ from support.cases import INDEX_ARRAYS, by_sequence
 from support.checks import assert_matches, cached_arguments, check_case, run_case
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle, epsilon
+from fmha_native._bench.accuracy import Oracle, epsilon
 
 pytestmark = pytest.mark.large
 PLAIN = {"layout": "bhsd", "rank": 4, "lse": True, "margins": (0, 0)}

@@ -104,7 +104,7 @@ RACED = {
 
 def pytest_generate_tests(metafunc):
     """CPU kernels share their length logic, so only a long run names each of them."""
-    if "raced_target" in metafunc.fixturenames:
+    if "raced_kernel" in metafunc.fixturenames:
         long = metafunc.config.getoption("long")
         targets = [
             t
@@ -112,13 +112,13 @@ def pytest_generate_tests(metafunc):
             if t.held == "host" and not t.unavailable
             if long or t.platform != "cpu" or not t.kernel
         ]
-        metafunc.parametrize("raced_target", targets, ids=str)
+        metafunc.parametrize("raced_kernel", targets, ids=str)
 
 
 @pytest.mark.parametrize("name", RACED)
-def test_lengths_changed_during_a_call(raced_target, name, pytestconfig):
+def test_lengths_changed_during_a_call(raced_kernel, name, pytestconfig):
     """Each call raises or returns something, and the next quiet one is right."""
-    target, long = raced_target, pytestconfig.getoption("long")
+    target, long = raced_kernel, pytestconfig.getoption("long")
     case = fittings(target, RACED[name])[-1]
     call = arguments(case.but(lse=False))
     call["out"] = output_for(case, call)

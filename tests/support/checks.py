@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
-from fmha_native._plain_attention import sum_dtype
+from fmha_native._bench.accuracy import Oracle
+from fmha_native._bench.plain_attention import sum_dtype
 
 from .cases import arguments, output_for
 from .placement import assert_surroundings_untouched

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import combinations, product
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 from .cases import Case, arguments, output_for
 from .checks import assert_matches, cached_arguments, check_case

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fmha_native as fm
-from fmha_native._accuracy import epsilon
+from fmha_native._bench.accuracy import epsilon
 
 from .checks import describe
 from .fitting import habits

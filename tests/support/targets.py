@@ -13,6 +13,8 @@ import fmha_native as fm
 from . import gpu_arrays
 
 DTYPES = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
+# What the CPU must serve of each operation, whichever kernels it has.
+PROMISED_DTYPES = {"attention": DTYPES, "matmul": DTYPES[:3]}
 FEATURES = frozenset(
     {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
     | {"sinks", "paged", "lse"}
@@ -91,7 +93,7 @@ def selected_targets(config, op):
     ]
     usable = {(t.platform, t.dtype.name) for t in targets if not t.unavailable}
     if not platforms or "cpu" in platforms:
-        usable |= {("cpu", dtype.name) for dtype in DTYPES[: 4 if op == "attention" else 3]}
+        usable |= {("cpu", dtype.name) for dtype in PROMISED_DTYPES[op]}
     if not config.getoption("small"):
         targets += [Target(platform, np.dtype(dtype)) for platform, dtype in sorted(usable)]
     if patterns:

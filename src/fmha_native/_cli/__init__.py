@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import fmha_native as fm
-from fmha_native import _demo
+from fmha_native._bench import demo
 
 from . import bench, bench_flags, info
 
@@ -27,7 +27,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     parser = _Parser(_PROGRAM, "Fused attention for NumPy.")
     parser.add_argument("--version", action="version", version=f"{_PROGRAM} {fm.__version__}")
-    parser.set_defaults(run=lambda _: _demo.run())
+    parser.set_defaults(run=lambda _: demo.run())
     commands = parser.add_subparsers()
 
     def add(name: str, text: str) -> _Parser:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 import fmha_native as fm
-from fmha_native._accuracy import Array, Oracle
-from fmha_native._demo import best_device, named_device
-from fmha_native._measure import Run, race, visible_keys, visible_pairs
-from fmha_native._peers import Peer, Problem, cpu_peers, torch_peer
+from fmha_native._bench.accuracy import Array, Oracle
+from fmha_native._bench.devices import best_device, named_device
+from fmha_native._bench.measure import Run, race, visible_keys, visible_pairs
+from fmha_native._bench.peers import Peer, Problem, cpu_peers, torch_peer
 
 from . import bench_flags
 from .progress import progress

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from fmha_native._measure import Window
+from fmha_native._bench.measure import Window
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _LARGEST = 2**31 - 1

@@ -11,9 +11,10 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.masking_utils import sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
-from .._torch_attend import attend, refuse_dropout
+from ..torch._attend import attend, refuse_dropout
 from .layers import judge
 from .models import Habits, fixed_attention_table, habits
+from .probe import OUR_NAMES
 
 NAME = "fmha_native"
 _LEAST_TO_SKIP = 128
@@ -88,6 +89,13 @@ def _attention(
     if isinstance(window := other_options.get("sliding_window"), int) and key.shape[2] <= window:
         del other_options["sliding_window"]
     given = [name for name, x in other_options.items() if x is not None and x is not False]
+    scoring = {
+        "scaling": scaling,
+        "position_bias": position_bias,
+        "softcap": softcap,
+        "s_aux": s_aux,
+    }
+    scoring = {name: x for name, x in scoring.items() if x is not None}
     reason, causal = _judge(
         type(module),
         type(module if config is None else config),
@@ -96,28 +104,24 @@ def _attention(
         attention_mask is None and _overrides_causality(config),
         attention_mask is not None,
         True if query.shape[1] != key.shape[1] else False,  # noqa: SIM210 (it may be symbolic)
-        scaling is not None,
-        position_bias is not None,
-        softcap is not None,
-        s_aux is not None,
+        tuple(scoring),
     )
     if reason:
         raise _refusal(type(module).__name__, reason)
 
+    options: dict[str, Any] = {OUR_NAMES[name]: x for name, x in scoring.items()}
+    options["causal"] = causal and query.shape[2] > 1
+    options["align"] = "bottom_right"  # some models keep only their last queries
     if attention_mask is not None and attention_mask.shape[-1] > key.shape[2]:
         attention_mask = attention_mask[..., : key.shape[2]]
     if attention_mask is not None and _hides_whole_tiles(attention_mask):
-        position_bias = attention_mask if position_bias is None else position_bias + attention_mask
+        options["bias"] = (
+            attention_mask if position_bias is None else position_bias + attention_mask
+        )
         attention_mask = _keys_with_weight(attention_mask)
 
     def mean_of(values: Tensor) -> Tensor:
-        return attend(
-            *(query, key, values, attention_mask, True, causal and query.shape[2] > 1, scaling),
-            align="bottom_right",  # some models keep only their last queries
-            bias=position_bias,
-            softcap=softcap,
-            sinks=s_aux,
-        )
+        return attend(query, key, values, attention_mask, grouped=True, **options)
 
     out = mean_of(value).transpose(1, 2).contiguous()
     if not output_attentions:

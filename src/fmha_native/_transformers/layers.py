@@ -30,10 +30,7 @@ class _Call(NamedTuple):
     overrides_causality: bool
     masked: bool
     grouped: bool
-    scaled: bool
-    biased: bool
-    capped: bool
-    sinks: bool
+    score_options: tuple[str, ...]
 
 
 @functools.cache
@@ -50,7 +47,9 @@ def judge(layer: type, config: type, *facts: Any) -> tuple[str, bool]:
     if eager is None:
         return "", flagged and not call.masked
     restored = flagged and model.causal_flags and not (call.masked or call.overrides_causality)
-    causal = eager_causality(eager, flagged, call.masked or restored, *call[4:])
+    causal = eager_causality(
+        eager, flagged, call.masked or restored, call.grouped, call.score_options
+    )
     if causal is None:
         return f"does something in {eager.__name__} that we cannot reproduce", False
     return "", causal or restored

@@ -12,6 +12,9 @@ import torch
 
 from .. import reference
 
+# The score options that can be probed, and so served, by the names that transformers gives them.
+OUR_NAMES = {"scaling": "scale", "position_bias": "bias", "softcap": "softcap", "s_aux": "sinks"}
+
 _HEADS, _LENGTH, _CHANNELS = 4, 6, 8
 _SCALE, _SOFTCAP = 0.75, 3.0
 
@@ -27,7 +30,7 @@ class _StandInLayer:
         raise LookupError(name)
 
 
-def eager_causality(eager: Callable[..., Any], *call: bool) -> bool | None:
+def eager_causality(eager: Callable[..., Any], *call: Any) -> bool | None:
     """Whether the function hides later keys by itself; None if no call of ours equals it."""
     # A new thread is free of the caller's autocast, transforms, tracers and fake tensors.
     # An executor would refuse the work once the main thread has ended.
@@ -43,10 +46,7 @@ def _compare(
     flagged: bool,
     masked: bool,
     grouped: bool,
-    scaled: bool,
-    biased: bool,
-    capped: bool,
-    has_sinks: bool,
+    score_options: tuple[str, ...],
 ) -> bool | None:
     random = np.random.default_rng(0)
 
@@ -59,25 +59,21 @@ def _compare(
     k, v = quarters(2, 1, _HEADS // groups, _LENGTH, _CHANNELS)
     q[:, :, -1, 0], k[..., 0] = 64, 1  # one row of large scores shows any clamp
     mask, bias = quarters(2, 1, _HEADS, _LENGTH, _LENGTH)
-    mask, sinks = mask[:, :1], quarters(_HEADS)
+    mask = mask[:, :1]
+    samples = {"scale": _SCALE, "bias": bias, "softcap": _SOFTCAP, "sinks": quarters(_HEADS)}
 
-    ours: dict[str, Any] = {
-        "scale": _SCALE if scaled else None,
-        "bias": masked * mask + biased * bias,
-    }
-    theirs: dict[str, Any] = {"scaling": ours["scale"], "dropout": 0.0, "is_causal": flagged}
-    if biased:
-        theirs["position_bias"] = torch.from_numpy(bias)
-    if capped:
-        ours["softcap"] = theirs["softcap"] = _SOFTCAP
-    if has_sinks:
-        ours["sinks"], theirs["s_aux"] = sinks, torch.from_numpy(sinks)
+    ours: dict[str, Any] = {}
+    theirs: dict[str, Any] = {"scaling": None, "dropout": 0.0, "is_causal": flagged}
+    for name in score_options:
+        sample = ours[OUR_NAMES[name]] = samples[OUR_NAMES[name]]
+        theirs[name] = torch.from_numpy(sample) if isinstance(sample, np.ndarray) else sample
+    ours["bias"] = masked * mask + ours.get("bias", 0)
     layer = _StandInLayer(
         training=False,
         is_causal=flagged,
         head_dim=_CHANNELS,
         num_key_value_groups=groups,
-        scaling=ours["scale"] or _CHANNELS**-0.5,
+        scaling=theirs["scaling"] or _CHANNELS**-0.5,
         sinks=theirs.get("s_aux"),
     )
     tensors: list[Any] = [*map(torch.from_numpy, (q.copy(), k.copy(), v.copy()))]

@@ -1,0 +1,66 @@
+"""The arithmetic of plain attention, whose error is the measure of every kernel's.
+
+Scores and sums are float32 (float64 for float64), and the probabilities are rounded to the input
+dtype. Trial 0 is what NumPy gives. In later trials the roundings fall otherwise.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from fmha_native.reference._attention import Arithmetic
+
+_Array = NDArray[Any]
+_finfo: Any = ml_dtypes.finfo
+# Nobody adds more terms than this one by one: such a sum would be a poor measure.
+_LONGEST_CHAIN = 1024
+
+
+def sum_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
+
+
+def narrow(x: _Array, dtype: np.dtype[Any]) -> _Array:
+    """Rounds to `dtype`. What is finite stays finite."""
+    largest = float(_finfo(dtype).max)
+    return np.where(np.isinf(x), x, x.clip(-largest, largest)).astype(dtype)
+
+
+def plain_arithmetic(dtype: np.dtype[Any], trial: int) -> Arithmetic:
+    sums = sum_dtype(dtype)
+    random = np.random.default_rng(trial) if trial else None
+    return Arithmetic(
+        times_keys=partial(_product, left=sums, random=random),
+        times_values=partial(_product, left=dtype, random=random),
+        narrow=partial(_round_anew, random=random)
+        if random and dtype == np.float64
+        else partial(narrow, dtype=sums),
+    )
+
+
+def _round_anew(x: _Array, random: np.random.Generator) -> _Array:
+    """Stands in for rounding to float64, which would repeat the oracle's errors and hide them."""
+    half_unit = np.finfo(np.float64).eps / 2
+    rounded: _Array = x * (np.longdouble(1) + random.uniform(-half_unit, half_unit, x.shape))
+    return rounded
+
+
+def _product(
+    a: _Array, b: _Array, left: np.dtype[Any], random: np.random.Generator | None
+) -> _Array:
+    """a @ b, with `a` rounded to `left`: at a random scale and in a random order, if asked."""
+    sums, terms = sum_dtype(left), a.shape[-1]
+    scale = random.uniform(0.5, 1) if random else 1
+    a, b = (a * np.float64(scale)).astype(left).astype(sums, copy=False), b.astype(sums, copy=False)
+    if random and terms <= _LONGEST_CHAIN:
+        total = np.zeros((*a.shape[:-1], b.shape[-1]), sums)
+        for term in random.permutation(terms):
+            total += a[..., :, term, None] * b[..., None, term, :]
+    else:
+        total = a @ b
+    return total.astype(np.float64) / scale

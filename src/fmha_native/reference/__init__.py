@@ -1,0 +1,9 @@
+"""Each operation in plain float64 NumPy: the oracles that every kernel is checked against.
+
+They share no code with the kernels, and assume arguments that the operation accepts.
+"""
+
+from ._attention import attention
+from ._matmul import matmul
+
+__all__ = ["attention", "matmul"]

@@ -1,0 +1,35 @@
+"""torch's own attention function, on our kernels."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ._attend import attend, refuse_dropout
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """As `torch.nn.functional.scaled_dot_product_attention`, without gradients or dropout.
+
+    `is_causal` is aligned top left, as in torch: row i sees keys 0 to i.
+    """
+    align = "top_left"
+    # torch.nn.attention.bias.CausalBias is a tensor that holds only its variant and its sizes.
+    if (variant := getattr(attn_mask, "variant", None)) is not None:
+        align = "bottom_right" if variant.name == "LOWER_RIGHT" else "top_left"
+        sizes = attn_mask.seq_len_q, attn_mask.seq_len_kv  # type: ignore[union-attr]
+        if sizes != (lengths := (query.shape[-2], key.shape[-2])):
+            raise ValueError(f"attn_mask was made for lengths {sizes}; expected {lengths}")
+        attn_mask, is_causal = None, True
+    refuse_dropout(dropout_p)
+    return attend(
+        query, key, value, attn_mask, enable_gqa, causal=is_causal, scale=scale, align=align
+    )

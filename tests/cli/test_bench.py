@@ -1,0 +1,124 @@
+"""`fmha-native bench`, and how the command treats its flags. tests/wheels has `info`."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import fmha_native as fm
+from fmha_native._bench.peers import Peer, numpy_peer
+from fmha_native._cli import bench, main
+
+SMALL = "bench --device cpu --rounds 1 --batch 2 --heads 4 --seqlen 20 --head-dim 16"
+
+
+@pytest.fixture(autouse=True)
+def _only_numpy_as_peer(monkeypatch):
+    monkeypatch.setattr(bench, "cpu_peers", lambda problems: [numpy_peer(problems)])
+
+
+@pytest.fixture
+def report(capsys):
+    def run(flags="", status=0):
+        assert main(f"{SMALL} --json {flags}".split()) == status
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_every_accepting_kernel_and_peer_is_timed_and_checked(report):
+    results = report("--kv-heads 2 --kv-seqlen 30 --head-dim-v 8 --window 4,0")["results"]
+    q = np.zeros((2, 4, 20, 16), np.float32)
+    explanation = fm.explain(q, q, q, device="cpu")
+    kernels = {explanation.kernel, *explanation.alternatives}
+    assert {result["name"] for result in results} == kernels | {"numpy float32"}
+    assert [result["name"] for result in results if result["default"]] == [explanation.kernel]
+    assert results == sorted(results, key=lambda result: result["seconds"])
+    for result in results:
+        assert 0 < result["error"] < 1e-5
+        operations = 2 * (16 + 8) * 2 * 4 * 20 * 5
+        assert result["tflops"] * 1e12 * result["seconds"] == pytest.approx(operations)
+
+
+def test_the_table_and_the_progress_bar(capsys, monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    assert main([*SMALL.split(), "--dtype=BF16", "--causal", "--kernel=*baseline*qr_64*"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0] == "batch 2, heads 4/4, lengths 20/20, head dims 16/16, bfloat16, causal"
+    assert lines[3].split() == ["time", "(us)", "TFLOPS", "error"]
+    assert sorted(line[:12] for line in lines[4:]) == ["cpu_baseline", "numpy float3"]
+    assert f"timing [{'#' * 15}{'.' * 15}] 1/2" in terminal.getvalue()
+
+
+@pytest.mark.parametrize("fault", ["wrong values", "nothing written"])
+def test_a_wrong_kernel_fails_the_run(report, monkeypatch, fault):
+    attention = fm.attention
+
+    def faulty(*arrays, kernel, out=None, **options):
+        if "baseline" in kernel and fault == "nothing written":
+            return out
+        return attention(*arrays, out=out, scale=1 if "baseline" in kernel else None, **options)
+
+    monkeypatch.setattr(fm, "attention", faulty)
+    for result in report(status=1)["results"]:
+        assert result["accurate"] == ("baseline" not in result["name"])
+
+
+@pytest.mark.parametrize("factor", [0, 1.02])
+def test_a_fault_on_long_bfloat16_rows_fails_the_run(report, monkeypatch, factor):
+    attention = fm.attention
+    monkeypatch.setattr(fm, "attention", lambda *a, **k: factor * attention(*a, **k).astype(float))
+    long_rows = "--dtype bf16 --kv-seqlen 4096 --kernel *baseline*512x* --no-peers"
+    assert [r["accurate"] for r in report(long_rows, status=1)["results"]] == [False]
+
+
+def test_a_failing_peer_is_named_and_skipped(report, monkeypatch):
+    monkeypatch.setattr(bench, "cpu_peers", lambda _: [Peer("broken", int, lambda: 1 / 0)])
+    assert report()["skipped"] == ["broken: ZeroDivisionError: division by zero"]
+
+
+def test_peers_are_skipped_when_a_row_sees_no_key(report):
+    result = report("--causal --kv-seqlen 5")
+    assert "see no key" in result["skipped"][0]
+    assert {entry["kind"] for entry in result["results"]} == {"kernel"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("benchmark", "invalid choice: 'benchmark'"),
+        ("info --kernels", "unrecognized arguments: --kernels"),
+        ("bench --seqlen", "--seqlen: expected one argument"),
+        ("bench --seqlen 4k", "--seqlen: expected a number from 1 to"),
+        ("bench --batch -1", "--batch: expected a number from 1 to"),
+        ("bench --head-dim 2048", "--head-dim: expected a number from 1 to 1024, got '2048'"),
+        ("bench --kv-heads 3", "--kv-heads is 3; expected a divisor of --heads, 8"),
+        ("bench --dtype int8", "--dtype: expected one of fp16, bf16, fp32, fp64, got 'int8'"),
+        ("bench --window 256", "--window: expected LEFT,RIGHT"),
+        ("bench --device tpu", "--device: device is 'tpu'"),
+        ("bench --device cuda:99", "--device: device 'cuda:99' is not usable"),
+        ("bench --kernel fastest", "--kernel 'fastest' names none that takes this call"),
+        ("bench --batch 1000000 --seqlen 1000000", "this shape needs"),
+    ],
+)
+def test_a_bad_flag_gets_one_line_and_status_2(capsys, arguments, message):
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main(arguments.split())
+    output = capsys.readouterr()
+    assert (output.out, output.err.count("\n")) == ("", 1)
+    assert message in output.err
+
+
+def test_a_closed_pipe_is_no_error_to_print():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "fmha_native", "info"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
