@@ -6,6 +6,7 @@ holds a list stands for each of its values, so an entry is the product of its li
 
 import argparse
 import difflib
+import io
 import itertools
 import json
 import re
@@ -118,8 +119,9 @@ def run_generator(
 
 def _parse(path: Path) -> dict[str, Any]:
     try:
-        # Windows editors add a byte order mark, and PowerShell writes UTF-16.
-        text = path.read_text(encoding=json.detect_encoding(path.read_bytes()))
+        with path.open("rb") as file:
+            # Windows editors add a byte order mark, and PowerShell writes UTF-16.
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek())).read()
     except OSError as error:
         raise ManifestError(f"{path}: {error.strerror}") from None
     except UnicodeError as error:

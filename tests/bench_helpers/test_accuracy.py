@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.cases import Case, arguments
+from support.attention.cases import Case, arguments
 from support.targets import DTYPES
 
 import fmha_native as fm

@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.cases import INDEX_ARRAYS, Case, arguments
-from support.catalogue import FORMS, MASKS
-from support.checks import assert_matches, check_case
+from support.attention.cases import INDEX_ARRAYS, Case, arguments
+from support.attention.catalogue import FORMS, MASKS
+from support.attention.checks import assert_matches, check_case
 from support.targets import Target
 
 import fmha_native as fm

@@ -3,10 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.cases import Case
-from support.checks import assert_same_bits, run_case
-from support.fitting import check_or_skip
-from support.ramps import assert_rows, attend, ramp
+from support.attention.cases import Case
+from support.attention.checks import run_case
+from support.attention.fitting import check_or_skip
+from support.attention.ramps import assert_rows, attend, ramp
+from support.checks import assert_same_bits
 
 pytestmark = pytest.mark.large
 

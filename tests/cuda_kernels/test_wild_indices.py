@@ -5,8 +5,8 @@ Each array lies among NaNs: a stray read shows in the output, and a stray write 
 
 import numpy as np
 import pytest
-from support.cases import INDEX_ARRAYS, Case, arguments
-from support.fitting import fittings
+from support.attention.cases import INDEX_ARRAYS, Case, arguments
+from support.attention.fitting import fittings
 
 import fmha_native as fm
 

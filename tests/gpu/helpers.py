@@ -3,7 +3,7 @@ import sys
 import textwrap
 
 import numpy as np
-from support.checks import assert_matches
+from support.attention.checks import assert_matches
 
 from fmha_native._bench.accuracy import Oracle
 

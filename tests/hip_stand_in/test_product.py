@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checks import assert_matches, assert_same_bits
+from support.attention.checks import assert_matches
+from support.checks import assert_same_bits
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle

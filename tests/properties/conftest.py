@@ -1,8 +1,8 @@
 import random
 
 import pytest
-from support.fitting import fittings
-from support.random_cases import random_case
+from support.attention.fitting import fittings
+from support.attention.random_cases import random_case
 from support.targets import selected_targets
 
 import fmha_native as fm

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from numpy.linalg import norm
-from support.cases import INDEX_ARRAYS, by_sequence
-from support.checks import assert_matches, cached_arguments, check_case, run_case
+from support.attention.cases import INDEX_ARRAYS, by_sequence
+from support.attention.checks import assert_matches, cached_arguments, check_case, run_case
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle, epsilon

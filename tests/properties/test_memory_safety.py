@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cases import INDEX_ARRAYS, Case, arguments, output_for
-from support.checks import assert_matches, assert_same_bits, cached_arguments, cached_oracle
-from support.fitting import fittings
+from support.attention.cases import INDEX_ARRAYS, Case, arguments, output_for
+from support.attention.checks import assert_matches, cached_arguments, cached_oracle
+from support.attention.fitting import fittings
+from support.checks import assert_same_bits
 from support.guard_pages import all_guarded, guarded
 from support.targets import selected_targets
 

@@ -5,7 +5,7 @@ from math import exp, log, tanh
 
 import numpy as np
 import pytest
-from support.cases import Case, arguments, by_sequence
+from support.attention.cases import Case, arguments, by_sequence
 
 import fmha_native as fm
 

@@ -1,1 +1,1 @@
-"""Helpers that the tests share: cases, the kernels under test, and checks."""
+"""Helpers that the tests share: the kernels under test, arrays, and each operation's cases."""

@@ -17,20 +17,31 @@ def available(platform):
 
 
 def call(function, arguments, moved):
-    """Calls with the arrays named in `moved` on the GPU. `out` is copied back, with its gaps."""
-    mirrors = {
-        name: _Mirror(x)
-        for name, x in arguments.items()
-        if name in moved and isinstance(x, np.ndarray)
-    }
-    result = function(**arguments | {name: mirror.tensor for name, mirror in mirrors.items()})
-    if hasattr(result, "rejected"):
-        return result
-    out, *lse = result if isinstance(result, tuple) else (result,)
-    if "out" in mirrors:
-        assert out is mirrors["out"].tensor
-    out = mirrors["out"].copy_back() if "out" in mirrors else _to_numpy(out)
-    return (out, _to_numpy(lse[0])) if lse else out
+    """Calls with the arrays named in `moved` on the GPU. One that is returned is copied back, with
+    its gaps. An array that is passed twice is one array on the GPU too."""
+    import torch
+
+    mirrors = {}
+
+    def there(x):
+        if isinstance(x, list | tuple):
+            return type(x)(map(there, x))
+        if not isinstance(x, np.ndarray):
+            return x
+        if id(x) not in mirrors:
+            mirrors[id(x)] = _Mirror(x)
+        return mirrors[id(x)].tensor
+
+    def back(x):
+        if isinstance(x, tuple):
+            return tuple(map(back, x))
+        if not isinstance(x, torch.Tensor):
+            assert not isinstance(x, np.ndarray), "the result is on the host"
+            return x
+        mirror = next((mirror for mirror in mirrors.values() if mirror.tensor is x), None)
+        return mirror.copy_back() if mirror else _to_numpy(x)
+
+    return back(function(**{n: there(x) if n in moved else x for n, x in arguments.items()}))
 
 
 class _Mirror:

@@ -28,4 +28,9 @@ def guarded(array, side):
 
 
 def all_guarded(arguments, side):
-    return {n: guarded(x, side) if isinstance(x, np.ndarray) else x for n, x in arguments.items()}
+    def guard(x):
+        if isinstance(x, list):
+            return [guard(item) for item in x]
+        return guarded(x, side) if isinstance(x, np.ndarray) else x
+
+    return {name: guard(x) for name, x in arguments.items()}

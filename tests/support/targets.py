@@ -13,15 +13,30 @@ import fmha_native as fm
 from . import gpu_arrays
 
 DTYPES = tuple(map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)))
-# What the CPU must serve of each operation, whichever kernels it has.
-PROMISED_DTYPES = {"attention": DTYPES, "matmul": DTYPES[:3]}
-FEATURES = frozenset(
-    {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
-    | {"sinks", "paged", "lse"}
-)
 # A kernel meets both kinds of index array in the first two; mixing them is the core's work.
 HOLDINGS = ("host", "all_gpu", "gpu")
-MAIN_ARRAYS = ("q", "k", "v", "a", "b", "out")
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What the suite must know of an operation to find and call its kernels."""
+
+    dtypes: tuple  # of the kernels that the CPU has, whatever the manifest says
+    main_arrays: tuple  # the arguments that the holding "gpu" moves
+    features: frozenset = frozenset()
+
+
+OPERATIONS = {
+    "attention": Operation(
+        DTYPES,
+        ("q", "k", "v", "out"),
+        frozenset(
+            {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
+            | {"sinks", "paged", "lse"}
+        ),
+    ),
+    "matmul": Operation(DTYPES[:3], ("a", "b", "out")),
+}
 
 
 @dataclass(frozen=True)
@@ -33,10 +48,11 @@ class Target:
     kernel: str | None = None
     dims: tuple = (1024, 1024)
     tile: tuple = (128, 128)
-    features: frozenset = FEATURES
+    features: frozenset = OPERATIONS["attention"].features
     unavailable: str | None = None
     reblocked: bool = False  # an earlier CPU kernel's code, with another tile or pipeline
     held: str = "host"
+    op: str = "attention"
 
     def __str__(self):
         name = self.kernel or f"{self.platform}_choice_{self.dtype}"
@@ -51,7 +67,7 @@ class Target:
         where = {"device": self.platform, "kernel": self.kernel}
         if self.held == "host":
             return function(**arguments, **where)
-        moved = arguments if self.held == "all_gpu" else MAIN_ARRAYS
+        moved = arguments if self.held == "all_gpu" else OPERATIONS[self.op].main_arrays
         return gpu_arrays.call(function, arguments | where, moved)
 
     def run(self, function, **arguments):
@@ -93,13 +109,16 @@ def selected_targets(config, op):
     ]
     usable = {(t.platform, t.dtype.name) for t in targets if not t.unavailable}
     if not platforms or "cpu" in platforms:
-        usable |= {("cpu", dtype.name) for dtype in PROMISED_DTYPES[op]}
+        usable |= {("cpu", dtype.name) for dtype in OPERATIONS[op].dtypes}
     if not config.getoption("small"):
-        targets += [Target(platform, np.dtype(dtype)) for platform, dtype in sorted(usable)]
+        targets += [
+            Target(platform, np.dtype(dtype), features=OPERATIONS[op].features)
+            for platform, dtype in sorted(usable)
+        ]
     if patterns:
         targets = [t for t in targets if any(fnmatchcase(str(t), p) for p in patterns)]
     return [
-        replace(target, held=held)
+        replace(target, held=held, op=op)
         for target in targets
         for held in config.getoption("held") or HOLDINGS[: 2 if target.kernel else 3]
         if held == "host" or (not target.unavailable and gpu_arrays.available(target.platform))

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.masking_utils import sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
-from ..torch._attend import attend, refuse_dropout
+from ..torch._attend import attend, check_tensor, refuse_dropout
 from .layers import judge
 from .models import Habits, fixed_attention_table, habits
 from .probe import OUR_NAMES
@@ -83,6 +83,9 @@ def _attention(
     **other_options: Any,
 ) -> tuple[Tensor, Tensor | None]:
     refuse_dropout(dropout)
+    for name, tensor in ("position_bias", position_bias), ("s_aux", s_aux):
+        if tensor is not None:
+            check_tensor(name, tensor)
     config = getattr(module, "config", None)
     if is_causal is None:
         is_causal = getattr(module, "is_causal", None)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._operator import axis_order, call_attention, check_tensor
+from ._operator import axis_order, call_attention
 
 
 def attend(
@@ -23,15 +23,14 @@ def attend(
 ) -> Tensor:
     """Brings torch's ranks and broadcasting to the operator's four axes, by views if it can.
 
-    `options` are those of `call_attention` that have no batch axis to fold.
+    `options` are those of the operator that have no batch axis to fold.
     """
     for name, tensor in ("query", query), ("key", key), ("value", value):
         check_tensor(name, tensor)
         if tensor.ndim < 2:
             raise ValueError(f"{name} has shape {tuple(tensor.shape)}; expected 2 axes or more")
-    for name, extra in ("attn_mask", attn_mask), ("position_bias", bias):
-        if extra is not None:
-            check_tensor(name, extra)
+    if attn_mask is not None:
+        check_tensor("attn_mask", attn_mask)
 
     mask = None
     if attn_mask is not None and attn_mask.is_floating_point():
@@ -50,7 +49,7 @@ def attend(
         q, k, v = _fold(q, batch, heads), _fold(k, batch, kv_heads), _fold(v, batch, kv_heads)
         mask, bias = _fold_mask(mask, batch), _fold_mask(bias, batch)
 
-    out = call_attention(q, k, v, mask, bias, **options)
+    out = call_attention(q, k, v, mask=mask, bias=bias, **options)
     if leading is None:
         return out
     out = out.reshape(*leading, *out.shape[2:])
@@ -59,6 +58,16 @@ def attend(
     # Folding the batch axes into one may have lost their order.
     order = axis_order(query.expand(*leading, *query.shape[-2:]))
     return out.permute(order).contiguous().permute([order.index(i) for i in range(out.ndim)])
+
+
+def check_tensor(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} is of type {type(tensor).__name__}; expected a torch.Tensor")
+    if tensor.is_nested:
+        raise NotImplementedError(
+            f"{name} is a nested tensor; pass its values() to fmha_native.attention, with its "
+            "offsets() as seqstart_q and seqstart_k"
+        )
 
 
 def refuse_dropout(probability: float) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,15 @@ import fmha_native as fm
 _LIBRARY: Any = torch.library.Library("fmha_native", "FRAGMENT")  # type: ignore[no-untyped-call]
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _BACK_ENDS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA
-_TENSOR_NAMES = "query", "key", "value", "attn_mask", "attn_mask or position_bias", "s_aux"
+_NUMBERS = "scale", "softcap"
+# What callers know the operator's arguments as.
+_TORCH_NAMES = {
+    "q": "query",
+    "k": "key",
+    "v": "value",
+    "mask": "attn_mask",
+    "bias": "attn_mask or bias",
+}
 
 
 def axis_order(tensor: Tensor) -> list[int]:
@@ -33,43 +42,13 @@ def axis_order(tensor: Tensor) -> list[int]:
     return order
 
 
-def check_tensor(name: str, tensor: Tensor) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} is of type {type(tensor).__name__}; expected a torch.Tensor")
-    if tensor.is_nested:
-        raise NotImplementedError(
-            f"{name} is a nested tensor; pass its values() to fmha_native.attention, with its "
-            "offsets() as seqstart_q and seqstart_k"
-        )
-
-
-def call_attention(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
-    bias: Tensor | None,
-    *,
-    sinks: Tensor | None = None,
-    causal: bool = False,
-    scale: float | Tensor | None = None,
-    softcap: float | Tensor | None = None,
-    align: str = "top_left",
-) -> Tensor:
+def call_attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
     """The operator, with its options by name. A tensor may stand for a number."""
-    if sinks is not None:
-        check_tensor("s_aux", sinks)
-    if isinstance(scale, Tensor):
-        scale = _to_number(scale, "scale")
-    if isinstance(softcap, Tensor):
-        softcap = _to_number(softcap, "softcap")
-    out = attention(q, k, v, mask, bias, sinks, causal, scale, softcap, align, "bhsd")
-    return _refuse_lost_tangents(out)
-
-
-def _to_number(tensor: Tensor, name: str) -> float:
-    """`float(tensor)` alone would cut the tensor off from its derivatives."""
-    return float(_constant(tensor, name))
+    for name in _NUMBERS:
+        if isinstance(options.get(name), Tensor):
+            # `float` alone would cut the tensor off from its derivatives.
+            options[name] = float(_constant(options[name], name))
+    return _refuse_lost_tangents(attention(q, k, v, **options))
 
 
 def _refuse_lost_tangents(out: Tensor) -> Tensor:
@@ -84,21 +63,20 @@ def _run(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    mask: Tensor | None,
-    bias: Tensor | None,
-    sinks: Tensor | None,
-    causal: bool,
-    scale: float | None,
-    softcap: float | None,
-    align: str,
-    layout: str,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    softcap: float | None = None,
+    align: str = "top_left",
+    layout: str = "bhsd",
 ) -> Tensor:
+    """This signature is the operator's schema, whose names exported programs hold."""
+    arguments = dict(locals())
     out = _empty_result(q, k, v)
     if out.numel():
-        options: dict[str, Any] = {"causal": causal, "align": align, "layout": layout, "out": out}
-        fm.attention(
-            q, k, v, mask=mask, bias=bias, sinks=sinks, scale=scale, softcap=softcap, **options
-        )
+        fm.attention(**arguments, out=out)
     return out
 
 
@@ -121,12 +99,12 @@ def _fail(tensor: Tensor, name: str) -> Tensor:
     )
 
 
-def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
+def _refuse_derivatives(names: Sequence[str], arguments: Sequence[object]) -> None:
     backward, forward = torch.is_grad_enabled(), forward_ad._current_level >= 0
     if not (backward or forward):
         return
-    for name, tensor in zip(names, tensors, strict=False):
-        if tensor is None:
+    for name, tensor in zip(names, arguments, strict=False):
+        if not isinstance(tensor, Tensor):
             continue
         tangent = forward_ad.unpack_dual(tensor).tangent if forward else None  # type: ignore[no-untyped-call]
         if (backward and tensor.requires_grad) or tangent is not None:
@@ -137,7 +115,7 @@ def _define(
     name: str,
     run: Callable[..., Tensor],
     fake: Callable[..., Tensor],
-    tensor_names: Callable[[Sequence[Any]], Sequence[str]],
+    argument_names: Callable[[Sequence[Any]], Sequence[str]],
 ) -> Any:
     """`custom_op` would import the compiler at the first call, which takes seconds."""
     schema = torch.library.infer_schema(run, mutates_args=())
@@ -149,7 +127,7 @@ def _define(
     # A transform such as vmap hides the ones around it from Python. Only the dispatcher peels
     # them off one by one, and it comes here for each that differentiates.
     def without_derivatives(keys: Any, *arguments: Any) -> Any:
-        _refuse_derivatives(tensor_names(arguments), arguments)
+        _refuse_derivatives(argument_names(arguments), arguments)
         keys = keys & _BELOW_AUTOGRAD
         if keys.highestPriorityTypeId() in _BACK_ENDS:
             return run(*arguments)  # spares a second trip through the dispatcher
@@ -160,6 +138,7 @@ def _define(
     return operator
 
 
-attention = _define("_attention", _run, _empty_result, lambda arguments: _TENSOR_NAMES)
+_ARGUMENT_NAMES = [_TORCH_NAMES.get(name, name) for name in inspect.signature(_run).parameters]
+attention = _define("_attention", _run, _empty_result, lambda arguments: _ARGUMENT_NAMES)
 _constant = _define("_constant", _copy, _copy, lambda arguments: arguments[1:])
 _failure = _define("_failure", _fail, _copy, lambda arguments: arguments[1:])

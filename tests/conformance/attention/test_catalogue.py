@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from support.catalogue import catalogue
-from support.checks import check_case
-from support.fitting import accepts, check_or_skip, fittings
+from support.attention.catalogue import catalogue
+from support.attention.checks import check_case
+from support.attention.fitting import accepts, check_or_skip, fittings
 from support.targets import selected_targets
 
 

@@ -5,11 +5,12 @@ import mmap
 import ml_dtypes
 import numpy as np
 import pytest
-from support.cases import Case, arguments
-from support.checks import assert_matches, describe
-from support.fitting import check_or_skip, habits
+from support.attention.cases import Case, arguments
+from support.attention.checks import assert_matches
+from support.attention.fitting import check_or_skip, habits
+from support.attention.ramps import assert_rows, attend, packed_ramp, ramp
+from support.checks import describe
 from support.placement import blank
-from support.ramps import assert_rows, attend, packed_ramp, ramp
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle

@@ -5,8 +5,8 @@ import zlib
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
-from support.fitting import check_fitted
-from support.random_cases import random_case
+from support.attention.fitting import check_fitted
+from support.attention.random_cases import random_case
 
 import fmha_native as fm
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support.cases import Case, arguments
-from support.checks import assert_same_bits, run_case
-from support.fitting import accepted_form, check_changed, check_or_skip
+from support.attention.cases import Case, arguments
+from support.attention.checks import run_case
+from support.attention.fitting import accepted_form, check_changed, check_or_skip
+from support.checks import assert_same_bits
 
 import fmha_native as fm
 

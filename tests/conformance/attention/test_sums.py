@@ -3,9 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.cases import Case
+from support.attention.cases import Case
+from support.attention.fitting import attend_changed, check_changed, check_or_skip
 from support.checks import assert_same_bits
-from support.fitting import attend_changed, check_changed, check_or_skip
 
 large = pytest.mark.large
 prefill_and_decode = pytest.mark.parametrize("rows", [1, 20], ids=["decode", "prefill"])

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support.cases import Case, arguments
-from support.checks import assert_same_bits, check_case
+from support.attention.cases import Case, arguments
+from support.attention.checks import check_case
+from support.attention.random_cases import random_case
+from support.checks import assert_same_bits
 from support.placement import PLACEMENTS, place
-from support.random_cases import random_case
 from support.targets import Target
 
 import fmha_native as fm

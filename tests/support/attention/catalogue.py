@@ -2,9 +2,9 @@
 
 import re
 
+from ..placement import PLACEMENTS
 from .cases import Case
 from .fitting import SWITCHES, with_features, within_record
-from .placement import PLACEMENTS
 
 DENSE = Case((133, 133), (203, 203))
 RAGGED = Case((133, 1, 0, 64, 37), (203, 77, 9, 0, 20))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from .placement import blank, place
+from ..placement import blank, place
 
 INDEX_ARRAYS = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table")
 UNUSED_PAGE_ENTRIES = (-1, 2**31 - 1, -(2**31))

@@ -1,9 +1,9 @@
 """Random cases within a kernel's record, drawn from a `random.Random` or from Hypothesis."""
 
+from ..placement import PLACEMENTS
+from ..targets import DTYPES
 from .cases import Case
 from .fitting import habits
-from .placement import PLACEMENTS
-from .targets import DTYPES
 
 AXES = ("bhqk", "qk", "bk", "hqk", "bqk", "k", "hq")
 

@@ -6,9 +6,9 @@ import pytest
 import fmha_native as fm
 from fmha_native._bench.accuracy import epsilon
 
-from .checks import describe
+from ..checks import describe
+from ..placement import blank
 from .fitting import habits
-from .placement import blank
 
 
 def ramp(target, rows, keys, batch=1, heads=(1, 1), dims=None):

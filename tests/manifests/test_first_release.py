@@ -1,0 +1,37 @@
+"""The first release's manifests expand to the kernels that they gave then.
+
+`first_release` holds its defaults and the manifests of its manual and tests. Its own generators
+gave the names in `kernels.txt`, whose paragraphs start with a manifest, a back end and an arch.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+CPP = Path(__file__).parents[2] / "cpp"
+STORED = Path(__file__).with_name("first_release")
+PARAGRAPHS = [text.split() for text in (STORED / "kernels.txt").read_text().split("\n\n")]
+EXPECTED = {tuple(words[:3]): set(words[3:]) for words in PARAGRAPHS}
+# A kernel's record starts with its name and its arch.
+RECORD = re.compile(r'\{\s*(?:\.name = )?"(\w+)",\s*(?:\.arch = )?"\w+"')
+
+
+def kernel_names(manifest, backend, arch, folder):
+    command = [sys.executable, "-B", CPP / "backends" / backend / "generate.py"]
+    command += ["--manifest", manifest, "--arch", arch, "--output", folder]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(CPP / "build_support")})
+    return {name for path in folder.iterdir() for name in RECORD.findall(path.read_text())}
+
+
+@pytest.mark.parametrize(("manifest", "backend", "arch"), EXPECTED)
+def test_the_same_kernels(manifest, backend, arch, tmp_path):
+    names = kernel_names(STORED / manifest, backend, arch, tmp_path)
+    assert names == EXPECTED[manifest, backend, arch]
+
+
+def test_every_stored_manifest_is_tried():
+    assert {manifest for manifest, _, _ in EXPECTED} == {x.name for x in STORED.glob("*.toml")}

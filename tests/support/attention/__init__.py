@@ -1,0 +1,1 @@
+"""Attention's cases, how they are fitted to a kernel, and how its results are checked."""
