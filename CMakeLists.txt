@@ -6,7 +6,7 @@ set(FMHA_ARCHS "auto" CACHE STRING
 set(FMHA_MANIFEST "" CACHE STRING "A manifest of instances to build in place of the default ones")
 set(FMHA_PLUGIN_DESTINATION "fmha_native/_libs" CACHE STRING "Where GPU libraries are installed")
 set(FMHA_SANITIZE "" CACHE STRING "For testing, with clang: \"address\" (and undefined) or \"thread\"")
-option(FMHA_CORE "Build the core, the CPU back end and the Python module" ON)
+option(FMHA_CORE "Build the core, the CPU back end and the Python modules" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -34,7 +34,7 @@ target_compile_options(fmha_headers INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-
 if(FMHA_CORE)
   add_subdirectory(cpp/backends/cpu)
   add_subdirectory(cpp/core)
-  add_subdirectory(src/fmha_native)
+  add_subdirectory(src/fmha_native/_binding)
   if(FMHA_SANITIZE)
     add_subdirectory(tests/native)
   endif()

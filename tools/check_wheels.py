@@ -29,10 +29,11 @@ def faults(wheel: Path) -> Iterator[str]:
     if report["external_libs"]:
         yield f"links to {', '.join(report['external_libs'])}"
     with zipfile.ZipFile(wheel) as archive:
-        # `auditwheel repair` hides a dependency by copying it in.
         libraries = [name for name in archive.namelist() if ".so" in Path(name).suffixes]
+    # `auditwheel repair` hides a dependency by copying it in.
+    libraries = [name for name in libraries if ".cpython-" not in name]
     if len(libraries) != 1:
-        yield f"should hold one library, and holds {libraries}"
+        yield f"should hold one library beside Python's modules, and holds {libraries}"
 
 
 def main() -> None:

@@ -43,6 +43,15 @@ void bind(const Arguments& arguments, Checked& checked, Caller& caller, bool (*p
   if (is_long) caller.end_long_work();
 }
 
+void report_copies(const Arguments& arguments, const Problem& problem, Report& report) {
+  for (const int number : arguments.numbers()) {
+    const Array& array = arguments[number];
+    if (array.is_copy || array.is_indirect || array.dtype != problem[number].dtype) {
+      report.copies.push_back(arguments.name(number));
+    }
+  }
+}
+
 void run(const Choice& choice, const Problem& problem, const RunOptions& options) {
   const fmha_kernel& kernel = *choice.kernel->record;
   if (!choice.device->place.is_gpu()) return run_on_host(*choice.device, kernel, problem, options);
@@ -69,6 +78,9 @@ void prepare(Call& call, Caller& caller) {
     describe(call.arguments, call.checked);
   }
   bind(call.arguments, call.checked, caller, call.run_options.poll_interrupt);
+  if (Report* report = call.request.report) {
+    report_copies(call.arguments, call.checked.problem, *report);
+  }
   call.choice = plan ? confirm(plan->choice, call.checked, plan->request)
                      : choose(call.checked, call.request);
 }

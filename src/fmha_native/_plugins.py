@@ -11,9 +11,10 @@ def library_paths() -> list[str]:
     from importlib.metadata import entry_points
     from importlib.util import find_spec
 
-    from fmha_native import _core
+    from fmha_native._binding import registry
 
-    paths = sorted((Path(_core.__file__).parent / "_libs").glob(_PATTERN))
+    # In an editable install only what was built lies in the installed package.
+    paths = sorted((Path(registry.__file__).parents[1] / "_libs").glob(_PATTERN))
     for entry in sorted(entry_points(group="fmha_native.plugins"), key=lambda entry: entry.name):
         try:
             spec = find_spec(entry.module)

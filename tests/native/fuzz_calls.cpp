@@ -1,26 +1,22 @@
 // libFuzzer on validation, choice and launch. A call is refused, or every kernel agrees on it.
 #include "fuzzed_arguments.hpp"
+#include "host/thread_count.hpp"
 #include "require.hpp"
-#include "run.hpp"
-#include "thread_count.hpp"
 
 namespace {
 
 using namespace fmha;
 
-void validate(const FuzzedArguments& fuzzed, Call& call) {
-  if (fuzzed.is_matmul) return validate_matmul(fuzzed.arguments, call);
-  describe_attention(fuzzed.arguments, fuzzed.options, call);
-  bind_attention(fuzzed.arguments, fuzzed.options, call);
-}
+class Allocator : public Caller {
+  // Every bit is set, which is NaN in each float dtype.
+  void* allocate(int, const Array& fresh) override {
+    const int64_t size = element_size(fresh.dtype);
+    const auto bytes = std::reduce(fresh.shape, fresh.shape + fresh.ndim, size, std::multiplies{});
+    return memory_.emplace_back(bytes, -1).data();
+  }
 
-// Every bit set, which is NaN in each float dtype.
-std::vector<char> unwritten(const Array& fresh) {
-  if (!fresh) return {};
-  const int64_t size = element_size(fresh.dtype);
-  return std::vector<char>(
-      std::reduce(fresh.shape, fresh.shape + fresh.ndim, size, std::multiplies{}), -1);
-}
+  std::vector<std::vector<char>> memory_;
+};
 
 void append_values(const fmha_tensor& t, std::vector<double>& values) {
   for (int64_t index = 0; index < t.shape[0] * t.shape[1] * t.shape[2] * t.shape[3]; ++index) {
@@ -32,17 +28,22 @@ void append_values(const fmha_tensor& t, std::vector<double>& values) {
   }
 }
 
-// The output's elements, then the LSE's.
-std::vector<double> results_of(const FuzzedArguments& fuzzed, Call& call, const Choice& choice) {
-  std::vector<char> out = unwritten(call.fresh_out), lse = unwritten(call.fresh_lse);
-  call.set_results(fuzzed.arguments[arg_out] ? nullptr : out.data(), lse.data());
-  run(choice, call.problem, {});
+// The elements of every result.
+std::vector<double> results_of(const FuzzedArguments& fuzzed, const Kernel* kernel) {
+  Call made;
+  made.arguments = fuzzed.arguments;
+  made.request.kernel = kernel;
+  Allocator allocator;
+  call(made, allocator);
+  const Problem& problem = made.checked.problem;
   std::vector<double> values;
-  append_values(fuzzed.is_matmul ? call.problem.matmul.out : call.problem.attention.out, values);
-  for (const double value : values) {
-    require(!fuzzed.is_tame || std::abs(value) <= 1.02, "an output lies among its values");
+  for (const int row : problem.numbers(problem.signature().results)) {
+    append_values(problem[row], values);
+    if (row != problem.signature().first_result()) continue;
+    for (const double value : values) {
+      require(!fuzzed.is_tame || std::abs(value) <= 1.02, "an output lies among its values");
+    }
   }
-  if (call.fresh_lse) append_values(call.problem.attention.lse, values);
   return values;
 }
 
@@ -52,26 +53,28 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   FuzzedDataProvider data(bytes, size);
   const size_t rival = data.ConsumeIntegral<uint8_t>();
   const FuzzedArguments fuzzed(data);
-  Call call;
+  Report report;
+  Call checked;
+  checked.arguments = fuzzed.arguments;
+  checked.request = {.device = Place{}, .report = &report};
   try {
-    validate(fuzzed, call);
+    Caller caller;
+    prepare(checked, caller);
   } catch (const Error& error) {
     require(error.kind == ErrorKind::type || error.kind == ErrorKind::value,
             "it is an argument error");
     return 0;
   }
-  Report report;
-  const Choice choice = choose(call, {Place{}}, &report);
-  require(choice.kernel == report.accepting.at(0), "the best rated kernel is chosen");
+  const Kernel* best = checked.choice.kernel;
+  require(best == report.accepting.at(0), "the best rated kernel is chosen");
   set_thread_count(1);
-  const std::vector<double> first = results_of(fuzzed, call, choice);
+  const std::vector<double> first = results_of(fuzzed, best);
   set_thread_count(3);
   const Kernel* other = report.accepting[rival % report.accepting.size()];
-  const std::vector<double> second = results_of(fuzzed, call, {choice.device, other});
+  const std::vector<double> second = results_of(fuzzed, other);
 
-  const double allowed = other == choice.kernel                  ? 0
-                         : element_size(call.problem.dtype) == 2 ? 0.04
-                                                                 : 1e-4;
+  const bool is_narrow = element_size(fuzzed.arguments[0].dtype) == 2;
+  const double allowed = other == best ? 0 : is_narrow ? 0.04 : 1e-4;
   for (size_t index = 0; fuzzed.is_tame && index < first.size(); ++index) {
     require(first[index] == second[index] || std::abs(first[index] - second[index]) <= allowed,
             "kernels agree, and one kernel gives the same bits on any number of threads");

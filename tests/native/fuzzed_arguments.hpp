@@ -13,24 +13,21 @@
 
 #include "call.hpp"
 #include "fmha/half.hpp"
+#include "ops/attention/options.hpp"
 
 class FuzzedArguments {
  public:
   fmha::Arguments arguments;
-  fmha::AttentionOptions options;
-  bool is_matmul;
   // Whether the scores stay small enough for different kernels to agree closely.
   bool is_tame = true;
 
-  explicit FuzzedArguments(FuzzedDataProvider& data) : is_matmul(false), data_(data) {
+  explicit FuzzedArguments(FuzzedDataProvider& data) : data_(data) {
     dtype_ = fmha_dtype(between(FMHA_FLOAT16, FMHA_FLOAT64));
-    is_matmul = rarely(8);
-    is_matmul ? make_matmul() : make_attention();
+    rarely(8) ? make_matmul() : make_attention();
   }
 
  private:
   using Shape = std::vector<int64_t>;
-  using enum fmha::Argument;
 
   int64_t between(int64_t low, int64_t high) { return data_.ConsumeIntegralInRange(low, high); }
   // Exhausted input reads as zeros, which give the plainest call.
@@ -42,43 +39,49 @@ class FuzzedArguments {
   double unit() { return double(random_() % 2001) / 1000 - 1; }
 
   void make_matmul() {
+    using Row = fmha::Table<fmha_matmul>;
+    arguments.signature = &fmha::signatures[FMHA_OP_MATMUL];
     const int64_t m = between(0, 70), n = between(0, 70), k = between(0, 140);
-    add(arg_a, dtype_, {m, k}, [&] { return unit(); });
-    add(arg_b, dtype_, {k, n}, [&] { return unit() / 140; });
-    if (rarely(2)) add_out({m, n}, arg_a);
+    add(Row::a, dtype_, {m, k}, [&] { return unit(); });
+    add(Row::b, dtype_, {k, n}, [&] { return unit() / 140; });
+    if (rarely(2)) add_out(Row::out, {m, n});
   }
 
   void make_attention() {
+    using Row = fmha::Table<fmha_attention>;
+    using enum fmha::attention::Layout;
+    arguments.signature = &fmha::signatures[FMHA_OP_ATTENTION];
+    auto& options = arguments.add_options<fmha::attention::Options>();
     const bool packed = rarely(3), paged = rarely(4);
     const int64_t sequences = between(0, 3), kv_heads = between(1, 2);
     const int64_t heads = kv_heads * between(1, 3), depth = between(1, 40), width = between(1, 40);
     const int64_t rows = between(0, rarely(3) ? 80 : 5), keys = between(0, paged ? 20 : 150);
     const int64_t batch = packed ? 1 : sequences, pool = between(0, 5), pages = between(0, 8);
-    options.heads_last = rarely(2);
+    options.layout = rarely(2) ? bshd : bhsd;
     const auto operand = [&](int64_t count, int64_t height, int64_t length, int64_t channels) {
       Shape shape{count, height, length, channels};
-      if (options.heads_last) std::swap(shape[1], shape[2]);
+      if (options.layout == bshd) std::swap(shape[1], shape[2]);
       if (count == 1 && packed) shape.erase(shape.begin());
       return shape;
     };
     const auto values = [&] { return unit(); };
-    add(arg_q, dtype_, operand(batch, heads, rows, depth), values);
-    add(arg_k, dtype_, operand(paged ? pool : batch, kv_heads, keys, depth), values);
-    add(arg_v, dtype_, operand(paged ? pool : batch, kv_heads, keys, width), values);
-    if (rarely(2)) add_out(operand(batch, heads, rows, width), arg_q);
+    add(Row::q, dtype_, operand(batch, heads, rows, depth), values);
+    add(Row::k, dtype_, operand(paged ? pool : batch, kv_heads, keys, depth), values);
+    add(Row::v, dtype_, operand(paged ? pool : batch, kv_heads, keys, width), values);
+    if (rarely(2)) add_out(Row::out, operand(batch, heads, rows, width));
 
     const int64_t capacity = paged ? keys * pages : keys, share = packed ? sequences + 1 : 1;
     const auto starts = [&](int64_t total) {
       return [&, total, next = int64_t{0}]() mutable { return next = between(next, total); };
     };
-    if (packed) add_indices(arg_seqstart_q, {sequences + 1}, starts(rows));
-    if (packed && !paged) add_indices(arg_seqstart_k, {sequences + 1}, starts(keys));
+    if (packed) add_indices(Row::seqstart_q, {sequences + 1}, starts(rows));
+    if (packed && !paged) add_indices(Row::seqstart_k, {sequences + 1}, starts(keys));
     if (rarely(2))
-      add_indices(arg_q_eff_lens, {sequences}, [&] { return between(0, rows / share); });
+      add_indices(Row::q_eff_lens, {sequences}, [&] { return between(0, rows / share); });
     if (paged != rarely(3)) {
-      add_indices(arg_kv_eff_lens, {sequences}, [&] { return between(0, capacity / share); });
+      add_indices(Row::kv_eff_lens, {sequences}, [&] { return between(0, capacity / share); });
     }
-    if (paged) add_indices(arg_page_table, {sequences, pages}, [&] { return between(0, pool); });
+    if (paged) add_indices(Row::page_table, {sequences, pages}, [&] { return between(0, pool); });
 
     const auto pairs = [&] {
       Shape shape{sequences, heads, rows, capacity};
@@ -88,16 +91,16 @@ class FuzzedArguments {
     const auto any_float = [&] { return fmha_dtype(between(FMHA_FLOAT16, FMHA_FLOAT64)); };
     const double hidden = between(-2, 2) / 2.0;
     if (rarely(3))
-      add(arg_mask, fmha_dtype(between(FMHA_BOOL, FMHA_UINT64)), pairs(),
+      add(Row::mask, fmha_dtype(between(FMHA_BOOL, FMHA_UINT64)), pairs(),
           [&] { return unit() > hidden; });
     if (rarely(3))
-      add(arg_bias, any_float(), pairs(), [&] { return unit() < hidden ? -INFINITY : unit(); });
-    if (rarely(4)) add(arg_alibi_slopes, any_float(), {heads}, [&] { return unit() / 64; });
-    if (rarely(4)) add(arg_sinks, any_float(), {heads}, values);
-    choose_scalars();
+      add(Row::bias, any_float(), pairs(), [&] { return unit() < hidden ? -INFINITY : unit(); });
+    if (rarely(4)) add(Row::alibi_slopes, any_float(), {heads}, [&] { return unit() / 64; });
+    if (rarely(4)) add(Row::sinks, any_float(), {heads}, values);
+    choose_scalars(options);
   }
 
-  void choose_scalars() {
+  void choose_scalars(fmha::attention::Options& options) {
     const auto count = [&] { return rarely(8) ? extreme() : between(0, 100); };
     const auto real = [&] {
       if (!rarely(8)) return between(-8, 8) / 16.0;
@@ -116,21 +119,21 @@ class FuzzedArguments {
   }
 
   template <class Source>
-  void add_indices(fmha::Argument argument, const Shape& shape, Source source) {
+  void add_indices(int number, const Shape& shape, Source source) {
     const auto dtype = rarely(2) ? fmha_dtype(between(FMHA_INT8, FMHA_UINT64)) : FMHA_INT32;
-    add(argument, dtype, shape, [&] { return rarely(40) ? extreme() : source(); });
+    add(number, dtype, shape, [&] { return rarely(40) ? extreme() : source(); });
   }
 
-  void add_out(const Shape& shape, fmha::Argument input) {
-    add(arg_out, dtype_, shape, [] { return NAN; });
-    if (rarely(16)) arguments.arrays[arg_out] = arguments[input];
+  void add_out(int row, const Shape& shape) {
+    add(row, dtype_, shape, [] { return NAN; });
+    if (rarely(16)) arguments.add(row) = arguments[0];
   }
 
   template <class Source>
-  void add(fmha::Argument argument, fmha_dtype dtype, Shape shape, Source source) {
+  void add(int number, fmha_dtype dtype, Shape shape, Source source) {
     if (rarely(32)) spoil(dtype, shape);
-    fmha::Array& array = arguments.arrays[argument];
-    array = {nullptr, int(shape.size()), {}, {}, dtype, {}};
+    fmha::Array& array = arguments.add(number);
+    array = {.ndim = int(shape.size()), .dtype = dtype};
     Shape order(shape.size());
     std::iota(order.rbegin(), order.rend(), 0);
     const bool scrambled = !shape.empty() && rarely(3);

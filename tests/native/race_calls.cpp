@@ -4,11 +4,11 @@
 #include <thread>
 #include <vector>
 
+#include "call.hpp"
+#include "host/thread_count.hpp"
+#include "host/thread_pool.hpp"
+#include "ops/attention/options.hpp"
 #include "require.hpp"
-#include "result.hpp"
-#include "run.hpp"
-#include "thread_count.hpp"
-#include "thread_pool.hpp"
 
 namespace {
 
@@ -18,17 +18,16 @@ std::vector<float> attend(int64_t rows, int64_t keys) {
   constexpr int64_t heads = 2, depth = 32;
   std::vector<float> input(heads * keys * depth), out(heads * rows * depth);
   for (size_t index = 0; index < input.size(); ++index) input[index] = std::sin(float(index));
-  Arguments arguments;
-  for (const Argument argument : {arg_q, arg_k, arg_v}) {
-    const int64_t shape[] = {heads, argument == arg_q ? rows : keys, depth};
-    arguments.arrays[argument] = fresh_array("input", shape, 3, FMHA_FLOAT32, {});
-    arguments.arrays[argument].data = input.data();
+  using Row = Table<fmha_attention>;
+  Call attend(FMHA_OP_ATTENTION);
+  attend.arguments.add_options<attention::Options>();
+  for (const int row : {Row::q, Row::k, Row::v, Row::out}) {
+    const int64_t shape[] = {heads, row == Row::k || row == Row::v ? keys : rows, depth};
+    Array& array = attend.arguments.add(row);
+    array = fresh_array("an array", shape, 3, FMHA_FLOAT32, {});
+    array.data = row == Row::out ? out.data() : input.data();
   }
-  Call call;
-  describe_attention(arguments, {}, call);
-  bind_attention(arguments, {}, call);
-  call.set_results(out.data(), nullptr);
-  run(choose(call, {}), call.problem, {});
+  call(attend);
   return out;
 }
 

@@ -24,7 +24,13 @@ int32_t runs_on(const fmha_kernel* kernel, const fmha_device_info* device, fmha_
 }
 
 const fmha_runtime runtime{device_count, describe};
-const fmha_kernel kernel{"stub_" ARCH, ARCH, FMHA_OP_ATTENTION, FMHA_FLOAT16, 64, 64, 0, {}, "qr"};
+const fmha_attention_dtypes none{};
+const fmha_kernel kernel{.name = "stub_" ARCH,
+                         .arch = ARCH,
+                         .op = FMHA_OP_ATTENTION,
+                         .dtype = FMHA_FLOAT16,
+                         .dtypes = &none,
+                         .pipeline = "qr"};
 const fmha_plugin plugin{ABI,     "stub",  ARCH[0] == 'g' ? "rocm" : "cuda", &kernel, 1,
                          runs_on, &runtime};
 

@@ -12,6 +12,7 @@ struct Report {
   std::string device_reason;
   std::vector<Refusal> refusals;
   std::vector<const Kernel*> accepting;  // the best first
+  std::vector<std::string> copies;       // the arrays that are not used in place
 };
 
 // The problem is as kernels will see it. 0 is a refusal.

@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
 import fmha_native as fm
-from fmha_native import _core
 from fmha_native.compat import _resolve
 from fmha_native.compat._gemm_config import KernelConfig
 from fmha_native.compat._resolve import Array
@@ -77,7 +76,7 @@ class _Resolved:
         self.device = _resolve.device_for(config.gfx_arch)
         wish = _resolve.Wish((config.tile_m, config.tile_n, config.tile_k), config.pipeline)
         a, b = _without_memory(m, k, self.common), _without_memory(k, n, self.common)
-        self.kernel = wish.nearest(_core.explain_matmul(a, b, device=self.device))
+        self.kernel = wish.nearest(fm.matmul.explain(a, b, device=self.device))
         self.exact = wish.is_met_by(self.kernel)
 
 

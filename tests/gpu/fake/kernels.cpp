@@ -1,26 +1,18 @@
 // The fake GPU's kernels: plain loops that run when their stream gets to them.
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "fmha/half.hpp"
 #include "fmha/lengths.hpp"
 #include "fmha/message.hpp"
+#include "fmha/operands.hpp"
 #include "machine.hpp"
 
 namespace fake {
 namespace {
 
 using namespace fmha;
-
-template <class Problem>
-std::vector<fmha_tensor*> tensors_of(Problem& p) {
-  auto& a = p.attention;
-  if (p.op == FMHA_OP_MATMUL) return {&p.matmul.a, &p.matmul.b, &p.matmul.out};
-  return {&a.q,          &a.k,          &a.v,           &a.out,
-          &a.lse,        &a.mask,       &a.bias,        &a.alibi_slopes,
-          &a.sinks,      &a.q_eff_lens, &a.kv_eff_lens, &a.seqstart_q,
-          &a.seqstart_k, &a.page_table};
-}
 
 // Points a tensor at the memory behind its GPU address.
 bool resolve(fmha_tensor& t, bool may_be_pinned) {
@@ -93,7 +85,8 @@ void fill(const fmha_tensor& t, double value) {
         for (int64_t c = 0; c < t.shape[3]; ++c) store(t, offset_of(t, b, h, i, c), value);
 }
 
-void attend(const fmha_attention& a) {
+void attend(const fmha_problem& problem) {
+  const fmha_attention& a = problem.attention;
   fill(a.out, 0);
   fill(a.lse, -INFINITY);
   for (int64_t s = 0; s < a.sequences; ++s)
@@ -101,7 +94,8 @@ void attend(const fmha_attention& a) {
       for (int64_t i = 0; i < query_span(a, s).length; ++i) attend_row(a, s, h, i);
 }
 
-void multiply(const fmha_matmul& m) {
+void multiply(const fmha_problem& problem) {
+  const fmha_matmul& m = problem.matmul;
   for (int64_t i = 0; i < m.out.shape[0]; ++i) {
     for (int64_t j = 0; j < m.out.shape[1]; ++j) {
       double sum = 0;
@@ -113,32 +107,61 @@ void multiply(const fmha_matmul& m) {
   }
 }
 
-int32_t rate(const fmha_kernel*, const fmha_problem* problem, const fmha_device_info*,
-             fmha_message* why) {
-  if (problem->op == FMHA_OP_MATMUL) return 1;
-  const fmha_attention& a = problem->attention;
+int32_t rate_attention(const fmha_kernel*, const fmha_problem* problem, const fmha_device_info*,
+                       fmha_message* why) {
   const std::lock_guard lock(machine().mutex);
-  if (a.k.shape[1] < machine().values["min_heads"]) return FMHA_DECLINE(why, "too few heads");
-  if (element_size(a.mask.dtype) > 1) return FMHA_DECLINE(why, "the mask is not boolean");
-  for (const fmha_tensor* t :
-       {&a.q_eff_lens, &a.kv_eff_lens, &a.seqstart_q, &a.seqstart_k, &a.page_table}) {
-    if (t->dtype == FMHA_INT64) return FMHA_DECLINE(why, "an index array is int64");
-  }
+  const bool has_enough = problem->attention.k.shape[1] >= machine().values["min_heads"];
+  return has_enough ? 1 : FMHA_DECLINE(why, "too few heads");
+}
+
+int32_t accept(const fmha_kernel*, const fmha_problem*, const fmha_device_info*, fmha_message*) {
   return 1;
 }
 
+// A problem with its own copy of the lists' later items.
+template <class Operation>
+struct Queued {
+  explicit Queued(const fmha_problem& given)
+      : problem(given), items(given.later_items, given.later_items + given.later_item_count) {}
+
+  // Whether `visit(tensor, role)` is true of every tensor that is present.
+  template <class Visit>
+  bool all(const Visit& visit) {
+    problem.later_items = items.data();
+    const std::span tensors = tensors_of(reinterpret_cast<Operation&>(problem.attention));
+    for (size_t row = 0; row < tensors.size(); ++row) {
+      const Role role = Table<Operation>::operands[row].role;
+      if (present(tensors[row]) && !visit(tensors[row], role)) return false;
+    }
+    return std::ranges::all_of(items, [&](fmha_tensor& item) { return visit(item, Role::input); });
+  }
+
+  fmha_problem problem;
+  std::vector<fmha_tensor> items;
+};
+
+// Lets a test see where each launch said that it lies.
+void note_origin(const fmha_origin& origin) {
+  const std::string launch = "origin_" + std::to_string(machine().values["launch"]);
+  machine().values[launch + "_sequence"] = origin.sequence;
+  machine().values[launch + "_head"] = origin.head;
+  machine().values[launch + "_row"] = origin.row;
+  machine().values[launch + "_heads"] = origin.heads;
+}
+
+template <class Operation, void (*compute)(const fmha_problem&)>
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_call* call,
                    fmha_message* error) {
-  fmha_problem problem = *given;
-  for (const fmha_tensor* t : {&given->attention.q, &given->attention.k, &given->attention.v}) {
-    if (!t->on_gpu) return say(error, "an operand is on the host"), FMHA_DEVICE_ERROR;
+  Queued<Operation> queued(*given);
+  if (!queued.all([](fmha_tensor& t, Role role) { return t.on_gpu || role != Role::input; })) {
+    return say(error, "an input is on the host"), FMHA_DEVICE_ERROR;
   }
-  for (fmha_tensor* t : tensors_of(problem)) {
-    if (!call->upload_tensor(call, t)) return FMHA_OUT_OF_MEMORY;
+  if (!queued.all([&](fmha_tensor& t, Role) { return call->upload_tensor(call, &t); })) {
+    return FMHA_OUT_OF_MEMORY;
   }
-  // The scale takes the long way round, to use the other services.
-  const double scale = problem.attention.scale;
-  const void* uploaded = call->upload(call, &scale, sizeof scale);
+  // The features take the long way round, to use the other services.
+  const uint32_t features = given->features;
+  const void* uploaded = call->upload(call, &features, sizeof features);
   const void* scratch = uploaded ? call->scratch(call, 1000) : nullptr;
   if (!scratch) return FMHA_OUT_OF_MEMORY;
 
@@ -149,33 +172,70 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_ca
     machine().values["no_room_for_buffer"] = 1;
   }
   machine().values["launch_stream"] = reinterpret_cast<intptr_t>(call->stream);
+  note_origin(given->origin);
   machine().streams[call->stream].push([=] {
-    fmha_problem p = problem;
-    const char* scale_bytes = machine().resolve(uploaded, sizeof scale);
-    if (!scale_bytes || !machine().resolve(scratch, 1000)) return;
-    for (fmha_tensor* t : tensors_of(p)) {
-      const bool is_output = p.op == FMHA_OP_MATMUL
-                                 ? t == &p.matmul.out
-                                 : t == &p.attention.out || t == &p.attention.lse;
-      if (!resolve(*t, is_output && kernel->writes_to_host)) return;
-    }
-    if (p.op == FMHA_OP_MATMUL) return multiply(p.matmul);
-    memcpy(&p.attention.scale, scale_bytes, sizeof scale);
-    attend(p.attention);
+    const char* arrived = machine().resolve(uploaded, sizeof features);
+    if (!arrived || memcmp(arrived, &features, sizeof features)) return;
+    if (!machine().resolve(scratch, 1000)) return;
+    Queued<Operation> resolved = queued;
+    const auto find = [&](fmha_tensor& t, Role role) {
+      return resolve(t, role == Role::result && kernel->writes_to_host);
+    };
+    if (resolved.all(find)) compute(resolved.problem);
   });
   return FMHA_OK;
 }
 
-constexpr fmha_kernel kernel(const char* name, fmha_op op, fmha_dtype dtype, bool writes_to_host) {
-  const int32_t head_dim = op == FMHA_OP_ATTENTION ? FMHA_MAX_HEAD_DIM : 0;
-  const uint32_t features = op == FMHA_OP_ATTENTION ? FMHA_ALL_FEATURES : 0;
-  return {name,      "fake",  op,   dtype,  head_dim, head_dim,      features,
-          {1, 1, 1}, "loops", rate, launch, nullptr,  writes_to_host};
+template <fmha_dtype dtype>
+constexpr fmha_attention_dtypes attention_dtypes{.q = only(dtype),
+                                                 .k = only(dtype),
+                                                 .v = only(dtype),
+                                                 .mask = only(FMHA_BOOL, FMHA_INT8, FMHA_UINT8),
+                                                 .bias = kFloats,
+                                                 .alibi_slopes = kFloats,
+                                                 .sinks = kFloats,
+                                                 .q_eff_lens = only(FMHA_INT32),
+                                                 .kv_eff_lens = only(FMHA_INT32),
+                                                 .seqstart_q = only(FMHA_INT32),
+                                                 .seqstart_k = only(FMHA_INT32),
+                                                 .page_table = only(FMHA_INT32),
+                                                 .out = only(dtype),
+                                                 .lse = only(FMHA_FLOAT32)};
+
+template <fmha_dtype dtype>
+constexpr fmha_kernel attention_kernel(const char* name) {
+  return {.name = name,
+          .arch = "fake",
+          .op = FMHA_OP_ATTENTION,
+          .dtype = dtype,
+          .dtypes = &attention_dtypes<dtype>,
+          .head_dim = FMHA_MAX_HEAD_DIM,
+          .head_dim_v = FMHA_MAX_HEAD_DIM,
+          .features = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS | FMHA_CAUSAL |
+                      FMHA_WINDOW | FMHA_MASK | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_SINKS |
+                      FMHA_PAGED | FMHA_LSE,
+          .tile = {1, 1, 1},
+          .pipeline = "loops",
+          .rate = rate_attention,
+          .launch = launch<fmha_attention, attend>,
+          .writes_to_host = dtype == FMHA_FLOAT32};
 }
 
-constexpr fmha_kernel kernels[] = {kernel("fake_f16", FMHA_OP_ATTENTION, FMHA_FLOAT16, false),
-                                   kernel("fake_f32", FMHA_OP_ATTENTION, FMHA_FLOAT32, true),
-                                   kernel("fake_matmul_f32", FMHA_OP_MATMUL, FMHA_FLOAT32, true)};
+constexpr fmha_matmul_dtypes matmul_dtypes{only(FMHA_FLOAT32), only(FMHA_FLOAT32),
+                                           only(FMHA_FLOAT32)};
+
+constexpr fmha_kernel kernels[] = {attention_kernel<FMHA_FLOAT16>("fake_f16"),
+                                   attention_kernel<FMHA_FLOAT32>("fake_f32"),
+                                   {.name = "fake_matmul_f32",
+                                    .arch = "fake",
+                                    .op = FMHA_OP_MATMUL,
+                                    .dtype = FMHA_FLOAT32,
+                                    .dtypes = &matmul_dtypes,
+                                    .tile = {1, 1, 1},
+                                    .pipeline = "loops",
+                                    .rate = accept,
+                                    .launch = launch<fmha_matmul, multiply>,
+                                    .writes_to_host = true}};
 
 }  // namespace
 }  // namespace fake

@@ -1,0 +1,36 @@
+# Each .pyx file is an extension module, and its .pxd file is what the others may use of it.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+
+set(directives boundscheck=False,wraparound=False,auto_pickle=False,autotestdict=False)
+if(APPLE)
+  set(origin @loader_path)
+else()
+  set(origin $ORIGIN)
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.pyx)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  cmake_path(GET source PARENT_PATH folder)
+  string(MAKE_C_IDENTIFIER "binding/${folder}/${name}" target)
+  set(translated "${CMAKE_CURRENT_BINARY_DIR}/${target}.cpp")
+  add_custom_command(
+    OUTPUT "${translated}"
+    COMMAND Python::Interpreter -m cython --cplus -3 --depfile -X ${directives}
+            -I "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${translated}"
+    DEPENDS ${source}
+    DEPFILE "${translated}.dep"
+    VERBATIM)
+
+  Python_add_library(${target} MODULE WITH_SOABI "${translated}")
+  target_include_directories(${target} PRIVATE cpp)
+  target_link_libraries(${target} PRIVATE fmha Python::NumPy)
+  # NumPy's default target moves with each release. NumPy 1.24 has 1.23's interface.
+  target_compile_definitions(${target} PRIVATE NPY_TARGET_VERSION=NPY_1_23_API_VERSION
+                                               NPY_NO_DEPRECATED_API=NPY_1_23_API_VERSION)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2> -Wno-extra)
+  file(RELATIVE_PATH to_library "/${folder}" /)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "./${folder}"
+                                             INSTALL_RPATH "${origin}/${to_library}")
+  install(TARGETS ${target} LIBRARY DESTINATION "fmha_native/_binding/${folder}" COMPONENT core)
+endforeach()

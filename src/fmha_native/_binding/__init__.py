@@ -1,0 +1,1 @@
+"""Turns arrays into views, drops the GIL and calls the C++ core."""

@@ -1,0 +1,151 @@
+"""Reads a call's arrays of any kind, as its table of operands says."""
+
+cimport numpy as cnp
+from libc.stdint cimport INT64_MAX
+
+from fmha_native._binding.cpp cimport core
+from fmha_native._binding.foreign_arrays cimport read_foreign
+from fmha_native._binding.invocation cimport hold, name_of, operand_of, view_of
+from fmha_native._binding.libraries cimport is_foreign, is_nested, refuse_derivatives
+from fmha_native._binding.views cimport numpy_view, read_copy, read_numpy
+
+import sys
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef int read_inputs(Invocation call, tuple inputs) except -1:
+    cdef int row, lists = call.function.signature.lists
+    if lists:
+        read_lists(call, inputs[:lists])
+    for row in range(lists, len(inputs)):
+        value = inputs[row]
+        if is_nested(value) and holds_numbers(value):
+            read_copy(call, row, typed_like_the_others(call, row, inputs))
+        else:
+            read_array(call, row, value)
+    return 0
+
+
+cdef int read_lists(Invocation call, tuple lists) except -1:
+    cdef int row, item
+    names = call.function.inputs
+    for name, items in zip(names, lists):
+        if not is_nested(items):
+            raise TypeError(f"{name} is a {type(items).__name__}; expected a list of arrays")
+    lists = tuple([tuple(items) for items in lists])
+    hold(call, lists)  # another thread may empty the caller's
+    length = len(lists[0])
+    if length == 0:
+        raise ValueError(f"{names[0]} is empty; expected one array or more")
+    call.cpp.arguments.set_list_length(length)
+    for row, items in enumerate(lists):
+        if len(items) != length:
+            raise ValueError(
+                f"{names[row]} has length {len(items)}; expected {length}, as {names[0]} has"
+            )
+        for item in range(length):
+            read_array(call, call.function.signature.number_of(row, item), items[item])
+    return 0
+
+
+cdef int read_given(Invocation call, str name, value) except -1:
+    cdef int row = call.function.rows[name]
+    cdef const core.Operand* operand = operand_of(call, row)
+    if operand.role == core.Role.result:
+        return read_result(call, row, value)
+    read_array(call, row, value)
+    cdef core.Array* view = view_of(call, row)
+    if operand.takes_integers and view.on_host() and core.is_integer(view.dtype):
+        read_copy(call, row, numpy_view(view).astype(np.float64))
+    return 0
+
+
+cdef inline int read_array(Invocation call, int number, value) except -1:
+    if type(value) is cnp.ndarray:
+        return read_numpy(call, number, <cnp.ndarray>value)
+    if isinstance(value, cnp.ndarray):
+        refuse_masked(call, number, value)
+        return read_numpy(call, number, <cnp.ndarray>value)
+    if is_foreign(value):
+        return read_foreign(call, number, value)
+    array = as_numpy(call, number, value)
+    if (<object>array).base is None:
+        return read_copy(call, number, array)
+    hold(call, array)
+    return read_numpy(call, number, array)
+
+
+cdef int read_result(Invocation call, int row, value) except -1:
+    if call.given is None:
+        call.given = {}
+    call.given[row] = value
+    if not isinstance(value, cnp.ndarray):
+        if is_foreign(value):
+            return read_foreign(call, row, value)
+        try:
+            value = np.asarray(memoryview(value))
+        except TypeError:
+            kind = type(value).__name__
+            raise TypeError(f"{name_of(call, row)} is a {kind}; expected an array") from None
+        hold(call, value)
+    refuse_masked(call, row, value)
+    if not cnp.PyArray_ISWRITEABLE(value):
+        raise ValueError(
+            f"{name_of(call, row)} is read-only; expected an array that can be written"
+        )
+    return read_numpy(call, row, value)
+
+
+cdef int refuse_masked(Invocation call, int number, value) except -1:
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(value, masked.MaskedArray):
+        raise TypeError(
+            f"{name_of(call, number)} is a masked array, whose mask would be ignored; pass "
+            "its .filled(0), and hide keys with mask="
+        )
+    return 0
+
+
+cdef cnp.ndarray as_numpy(Invocation call, int number, value):
+    cdef core.Role role = operand_of(call, number).role
+    name = name_of(call, number)
+    if value is None or isinstance(value, (str, bytes, dict, set)):
+        raise TypeError(f"{name} is {value!r:.60}; expected an array")
+    if role != core.Role.index:
+        refuse_derivatives(name, value, core.max_rank)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be made into an array: {error}") from None
+    if is_nested(value):
+        if role == core.Role.index and array.size == 0:
+            return array.astype(np.int32)
+        if role == core.Role.index and array.dtype.kind in "fO":
+            for item in np.asarray(value, dtype=object).flat:
+                if isinstance(item, int) and abs(item) > INT64_MAX:
+                    raise ValueError(f"{name} holds {item}; expected values that fit in int32")
+        takes_integers = operand_of(call, number).dtypes & core.kIntegers
+        if role == core.Role.term and array.dtype.kind == "i" and not takes_integers:
+            return array.astype(np.float64)
+    return array
+
+
+cdef bint holds_numbers(value) except -1:
+    while is_nested(value) and len(value):
+        value = value[0]
+    return type(value) in (float, int)
+
+
+cdef typed_like_the_others(Invocation call, int row, tuple inputs):
+    """Python's numbers have no dtype, so lists of them take that of the other inputs."""
+    array = as_numpy(call, row, inputs[row])
+    if array.dtype.kind not in "fi":
+        return array
+    for other in inputs:
+        if isinstance(other, cnp.ndarray):
+            return array.astype(other.dtype.newbyteorder("="))
+    is_wide = core.is_among(core.FMHA_FLOAT64, operand_of(call, row).dtypes)
+    return array.astype(np.float64 if is_wide else np.float32)

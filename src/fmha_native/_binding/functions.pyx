@@ -1,0 +1,46 @@
+"""Makes each operation's public function, with its `explain` and its `plan`."""
+
+from fmha_native._binding.cpp cimport core
+from fmha_native._binding.invocation cimport Function, Purpose
+from fmha_native._binding.plans cimport explanation_of, plan_of
+from fmha_native._binding.running cimport run
+
+
+def operation(define):
+    """Decorates what defines an operation's function, so that its arguments are written once.
+
+    `define` has the operation's name. It returns a function that passes its own argument to
+    `begin`, reads the call's arguments, and returns `finish` of it.
+    """
+    name = define.__name__
+    public = variant(define, Purpose.to_run, name)
+    public.explain = variant(define, Purpose.to_explain, f"{name}.explain")
+    public.explain.__doc__ = f"Says what `{name}` would do and why, and runs nothing."
+    public.plan = variant(define, Purpose.to_plan, f"{name}.plan")
+    public.plan.__doc__ = f"Checks `{name}`'s arguments and chooses its kernel, for many calls."
+    return public
+
+
+cdef variant(define, Purpose purpose, str qualified_name):
+    cdef Function function = Function()
+    defined = define(function)
+    defined.__qualname__ = qualified_name
+    function.purpose = purpose
+    for index in range(core.operation_count):
+        if core.signatures[index].name.decode() == define.__name__:
+            function.signature = &core.signatures[index]
+    inputs, function.rows = [], {}
+    for row in range(function.signature.operand_count()):
+        name = function.signature.operand(row).name.decode()
+        if function.signature.operand(row).role == core.Role.input:
+            inputs.append(name)
+        elif name in defined.__kwdefaults__:
+            function.rows[name] = row
+    function.inputs = tuple(inputs)
+    return defined
+
+
+cdef finish(Invocation call):
+    if call.function.purpose == Purpose.to_run:
+        return run(call)
+    return explanation_of(call) if call.function.purpose == Purpose.to_explain else plan_of(call)

@@ -1,0 +1,49 @@
+cimport cython
+from libcpp.vector cimport vector
+
+from fmha_native._binding.cpp cimport core, dlpack
+
+
+cdef enum Purpose:
+    to_run, to_explain, to_plan
+
+
+@cython.final
+cdef class Function:
+    cdef const core.Signature* signature
+    cdef Purpose purpose
+    cdef tuple inputs  # their names
+    cdef dict rows  # of the arrays that it takes as keywords, by name
+
+
+@cython.final
+cdef class Invocation:
+    cdef core.Call cpp
+    cdef Function function
+    cdef list held  # whatever owns the memory of a view, other than the caller's own arrays
+
+    cdef object like  # the first input, where the results are not to be NumPy arrays
+    cdef list fresh  # the results that have been allocated
+    cdef dict given  # the caller's results, by row
+    cdef dict indirect  # a NumPy view of each that kernels cannot write, and then its stand-in
+    cdef bint has_begun  # to write them
+
+    cdef object stream  # the caller's
+    cdef const dlpack.Exchange* last_asked  # for its current stream
+    cdef void* last_current
+    cdef vector[core.fmha_stream] streams_ahead, streams_waiting  # see meet_stream
+    cdef bint outlives_return  # `held` must last until the GPU has finished
+    cdef object lender_error  # such as a Ctrl-C, which cannot be raised through the core
+
+
+cdef Invocation begin(Function function, stream)
+cdef int hold(Invocation call, owner) except -1
+cdef str name_of(Invocation call, int number)
+
+
+cdef inline const core.Operand* operand_of(Invocation call, int number) noexcept:
+    return &call.cpp.arguments.signature.operand(number)
+
+
+cdef inline core.Array* view_of(Invocation call, int number) noexcept:
+    return &call.cpp.arguments.add(number)

@@ -1,0 +1,24 @@
+"""Matmul's function."""
+
+from fmha_native._binding.arrays cimport read_inputs, read_keyword
+from fmha_native._binding.functions cimport finish
+from fmha_native._binding.invocation cimport Function, Invocation, begin
+from fmha_native._binding.options cimport read_request
+
+from fmha_native._binding.functions import operation
+
+
+@operation
+def matmul(Function function):
+    def matmul(a, b, *, out=None, device=None, kernel=None, stream=None):
+        """Returns a @ b for 2-D float16, bfloat16 or float32 arrays, summed in float32.
+
+        `out`, `device`, `kernel` and `stream` are as for `attention`.
+        """
+        cdef Invocation call = begin(function, stream)
+        read_request(call, device, kernel)
+        read_inputs(call, (a, b))
+        read_keyword(call, "out", out)
+        return finish(call)
+
+    return matmul

@@ -1,0 +1,67 @@
+"""Allocates a call's results, and hands them over."""
+
+cimport numpy as cnp
+from libc.stdint cimport uint32_t
+
+from fmha_native._binding.cpp cimport core
+from fmha_native._binding.foreign_arrays cimport finish_foreign, new_foreign
+from fmha_native._binding.views cimport as_bits, new_numpy
+
+cnp.import_array()
+
+
+cdef extern from "recycled_results.hpp":
+    object new_recycler "fmha::RecycledResults::new_handler"()
+    const size_t smallest_recycled "fmha::RecycledResults::smallest"
+    object PyDataMem_SetHandler(object)
+
+
+cdef object recycler = new_recycler()
+
+
+cdef int allocate(invocation, int row, const Array& fresh, void** address) except -1:
+    cdef Invocation call = <Invocation>invocation
+    if call.indirect is not None and row in call.indirect:
+        call.indirect[row][1] = new_numpy(&fresh, address)
+    else:
+        call.fresh.append(new_result(call, &fresh, address))
+    return 0
+
+
+cdef new_result(Invocation call, const Array* fresh, void** address):
+    if call.like is not None:
+        return new_foreign(call, fresh, address)
+    if not call.cpp.choice.device.place.is_gpu():
+        return new_numpy(fresh, address)
+    cdef size_t elements = cnp.PyArray_MultiplyList(<cnp.npy_intp*>fresh.shape, fresh.ndim)
+    if elements * core.element_size(fresh.dtype) < smallest_recycled:
+        return new_numpy(fresh, address)
+    usual = PyDataMem_SetHandler(recycler)
+    try:
+        return new_numpy(fresh, address)
+    finally:
+        PyDataMem_SetHandler(usual)
+
+
+cdef results_of(Invocation call):
+    """One result, or a tuple of them in the order of the operation's table."""
+    cdef list results = call.fresh
+    if call.like is not None:
+        results = [finish_foreign(call, result) for result in results]
+    if call.given is not None:
+        insert_given(call, results)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+cdef int insert_given(Invocation call, list results) except -1:
+    if call.indirect is not None:
+        for view, stand_in in call.indirect.values():
+            as_bits(view)[...] = as_bits(stand_in)
+    cdef uint32_t rows = call.cpp.checked.problem.present_rows() & call.function.signature.results
+    place = 0
+    for row in range(call.function.signature.operand_count()):
+        if rows >> row & 1:
+            if row in call.given:
+                results.insert(place, call.given[row])
+            place += 1
+    return 0
