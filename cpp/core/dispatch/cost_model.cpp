@@ -55,9 +55,7 @@ double seconds_on_gpu(const Work& work, const fmha_device_info& gpu, bool pinned
 
 }  // namespace
 
-double cpu_seconds(const Problem& problem) {
-  return seconds_on_cpu(work_of(problem));
-}
+double cpu_seconds(const Problem& problem) { return seconds_on_cpu(work_of(problem)); }
 
 double gpu_seconds(const Device& device, const Problem& problem) {
   bool pinned = true;
@@ -70,8 +68,7 @@ double gpu_seconds(const Device& device, const Problem& problem) {
 bool worth_starting(const Problem& problem, Occasion occasion) {
   static std::atomic<double> forgone{0};
   const Work work = work_of(problem);
-  const double saving =
-      seconds_on_cpu(work) - seconds_on_gpu(work, typical_gpu);
+  const double saving = seconds_on_cpu(work) - seconds_on_gpu(work, typical_gpu);
   if (saving <= 0) return false;
   const double earlier = occasion == Occasion::call ? forgone.fetch_add(saving) : forgone.load();
   return earlier + saving * (occasion == Occasion::plan ? calls_per_plan : 1) > start_seconds;

@@ -15,8 +15,7 @@ void give_reason(Report* report, const Parts&... parts) {
   if (report) report->device_reason = join(parts...);
 }
 
-Choice choose_on(const Site& site, const Problem& problem, const Kernel* only,
-                 Report* report) {
+Choice choose_on(const Site& site, const Problem& problem, const Kernel* only, Report* report) {
   const Kernel* kernel = best_kernel(site, problem, only, report);
   if (!kernel) fail_unsupported(site, problem, only);
   return {site.device, kernel};

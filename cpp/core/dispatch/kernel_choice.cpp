@@ -55,9 +55,9 @@ class Needs {
       return FMHA_DECLINE(why, "it was built without %s",
                           operand.feature ? words_of(operand.feature).phrase : operand.name);
     }
-    const std::string reason = join("it takes ", dtypes_text(taken), ", not ",
-                                    dtypes_text(dtypes_[row] & ~taken), row ? ", as " : "",
-                                    row ? operand.name : "");
+    const std::string reason =
+        join("it takes ", dtypes_text(taken), ", not ", dtypes_text(dtypes_[row] & ~taken),
+             row ? ", as " : "", row ? operand.name : "");
     return FMHA_DECLINE(why, "%s", reason.c_str());
   }
 
@@ -124,8 +124,7 @@ const Kernel* highest_rated(const Site& site, const Problem& problem, const Kern
   return best;
 }
 
-void add_to_report(const Site& site, const Problem& problem, const Kernel* only,
-                   Report& report) {
+void add_to_report(const Site& site, const Problem& problem, const Kernel* only, Report& report) {
   const auto asked = [&](const Kernel* k) {
     return only ? k == only : k->record->op == problem.op;
   };
@@ -162,8 +161,7 @@ std::string summary_of(const std::vector<Refusal>& refusals) {
 
 const char* feature_name(uint32_t feature) { return words_of(feature).name; }
 
-int rating(const Kernel& kernel, const Device& device, const Problem& problem,
-           fmha_message* why) {
+int rating(const Kernel& kernel, const Device& device, const Problem& problem, fmha_message* why) {
   return Needs(problem).rating(*kernel.record, device, why);
 }
 

@@ -1,9 +1,9 @@
 // One GPU's runtime, with the memory, streams and events that calls on it share.
 #pragma once
 
+#include "box.hpp"
 #include "device.hpp"
 #include "errors.hpp"
-#include "box.hpp"
 #include "pool.hpp"
 #include "shortage.hpp"
 

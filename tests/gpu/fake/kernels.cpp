@@ -160,7 +160,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_ca
     return FMHA_OUT_OF_MEMORY;
   }
   // The features take the long way round, to use the other services.
-  const uint32_t features = given->features;
+  const uint64_t features = given->features;
   const void* uploaded = call->upload(call, &features, sizeof features);
   const void* scratch = uploaded ? call->scratch(call, 1000) : nullptr;
   if (!scratch) return FMHA_OUT_OF_MEMORY;

@@ -29,10 +29,10 @@ struct Side {
     if (!lengths().on_host()) return room;
     const int64_t value = entry(lengths(), sequence);
     if (value < 0 || value > room) {
-      fail(ErrorKind::value, arguments.name(lengths_row), "[", sequence, "] is ", value,
-           "; expected 0 to ", room, ", ",
-           starts().on_host() ? join("its slot in ", arguments.name(starts_row))
-                              : capacity_meaning);
+      fail(
+          ErrorKind::value, arguments.name(lengths_row), "[", sequence, "] is ", value,
+          "; expected 0 to ", room, ", ",
+          starts().on_host() ? join("its slot in ", arguments.name(starts_row)) : capacity_meaning);
     }
     return value;
   }
@@ -56,8 +56,8 @@ struct Side {
   int64_t start(int64_t index, int64_t least) const {
     const int64_t value = entry(starts(), index);
     if (value < least || value > capacity) {
-      fail(ErrorKind::value, arguments.name(starts_row), "[", index, "] is ", value,
-           "; expected ", least, " to ", capacity, ": starts are non-decreasing and do not pass ",
+      fail(ErrorKind::value, arguments.name(starts_row), "[", index, "] is ", value, "; expected ",
+           least, " to ", capacity, ": starts are non-decreasing and do not pass ",
            capacity_meaning);
     }
     return value;
@@ -97,8 +97,7 @@ void check_pages(const Side& queries, const Side& keys, int64_t sequences,
 }
 
 // A mask or bias indexed by position within a sequence has to reach the end of the longest.
-void fit_within(const Side& side, int row, int64_t size, const char* unit,
-                int64_t& longest) {
+void fit_within(const Side& side, int row, int64_t size, const char* unit, int64_t& longest) {
   if (size >= longest) return;
   if (side.host_knows_lengths()) {
     bad_shape(side.arguments, row, "; expected at least ", longest, unit,
@@ -113,7 +112,7 @@ void check_lengths(const Arguments& arguments, fmha_attention& a, Interruption& 
   const Options& options = arguments.options<Options>();
   Progress progress{interruption};
   const bool paged = present(a.page_table);
-  const Side queries{arguments,    Row::seqstart_q,    Row::q_eff_lens,
+  const Side queries{arguments,    Row::seqstart_q,   Row::q_eff_lens,
                      a.q.shape[2], "the length of q", progress};
   const Side keys{arguments,
                   Row::seqstart_k,

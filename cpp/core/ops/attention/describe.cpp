@@ -18,7 +18,7 @@ fmha_tensor input(const Arguments& arguments, int row, const Options& options) {
 }
 
 void check_inputs_agree(const Arguments& arguments, const Options& options,
-                          const fmha_attention& a) {
+                        const fmha_attention& a) {
   const auto disagree = [&](int row, int other, const auto&... expected) {
     bad_shape(arguments, row, " but ", arguments.name(other), " has shape ",
               shape_text(arguments[other]), "; in layout '", layout_name(options.layout),
@@ -58,7 +58,8 @@ void describe_indices(const Arguments& arguments, int row, fmha_attention& a) {
 
 void describe_sequences(const Arguments& arguments, fmha_attention& a) {
   const Array& starts = arguments[Row::seqstart_q];
-  const bool paged = bool(arguments[Row::page_table]), key_starts = bool(arguments[Row::seqstart_k]);
+  const bool paged = bool(arguments[Row::page_table]),
+             key_starts = bool(arguments[Row::seqstart_k]);
   if (paged && key_starts) {
     fail(ErrorKind::value, "seqstart_k was given with page_table, which replaces it");
   }
@@ -93,13 +94,12 @@ fmha_tensor per_score(const Arguments& arguments, int row, const fmha_attention&
   for (int axis = 0; axis < 4; ++axis) {
     if (tensor.shape[axis] == 1) tensor.shape[axis] = full[axis];
     if (tensor.shape[axis] == full[axis] || by_length[axis]) continue;
-    bad_shape(arguments, row, ", which does not broadcast to [B, Hq, Sq, Sk] = (", full[0],
-              ", ", full[1], ", ", by_length[2] ? "M" : join(full[2]), ", ",
-              by_length[3] ? "N" : join(full[3]), ")",
-              ndim == 2 && tensor.shape[2] == a.sequences
-                  ? join("; for one row per sequence write ", arguments.name(row),
-                         "[:, None, None, :]")
-                  : "");
+    bad_shape(
+        arguments, row, ", which does not broadcast to [B, Hq, Sq, Sk] = (", full[0], ", ", full[1],
+        ", ", by_length[2] ? "M" : join(full[2]), ", ", by_length[3] ? "N" : join(full[3]), ")",
+        ndim == 2 && tensor.shape[2] == a.sequences
+            ? join("; for one row per sequence write ", arguments.name(row), "[:, None, None, :]")
+            : "");
   }
   return tensor;
 }
