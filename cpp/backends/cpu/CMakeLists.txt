@@ -21,7 +21,11 @@ else()
 endif()
 
 fmha_generate_instances(${processor} sources)
-add_library(fmha_cpu STATIC attention.cpp isa.cpp matmul.cpp plugin.cpp schedule.cpp ${sources})
+# Operations are found by their folders, here as in generate.py.
+file(GLOB operations CONFIGURE_DEPENDS */operation.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${operations})
+file(GLOB portable_sources CONFIGURE_DEPENDS */*.cpp)
+add_library(fmha_cpu STATIC plugin.cpp ${portable_sources} ${sources})
 target_include_directories(fmha_cpu PRIVATE .)
 target_link_libraries(fmha_cpu PUBLIC fmha_headers)
 # Sums are fused only where the source says so, so that every route to a value gives the same bits.

@@ -1,9 +1,23 @@
-"""Writes the CPU back end's kernel table, and one source file for each variant that it needs."""
+"""Writes the CPU back end's kernel table, and one source file for each variant that it needs.
 
-from collections.abc import Sequence
+An operation is a folder, say `forward`, that holds:
+
+    operation.toml  the fields of `Operation` below
+    operation.hpp   `kForward<dtype>`: what its kernels serve, and the function that launches them
+    routines.hpp    `kForwardRoutines`, a `ForwardRoutines`: the code that each variant compiles
+"""
+
+import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from manifest import Field, Instance, one_of, run_generator, sizes
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 RATINGS = {"amx": 260, "avx512bf16": 240, "avx512": 220, "avx2": 200, "neon": 200, "baseline": 100}
 ISAS_OF_PROCESSOR = {
@@ -13,25 +27,52 @@ ISAS_OF_PROCESSOR = {
 }
 BFLOAT16_ISAS = ("amx", "avx512bf16")
 DTYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64"}
+FETCHES_AHEAD = {"qr": False, "qr_async": True}
 MAX_SIDE = 1024
-MAX_ATTENTION_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class Operation:
+    folder: str
+    op: str
+    name: str  # how a kernel's name ends, after its instruction set and dtype
+    dtypes: Sequence[str]
+    # Whatever a manifest leaves out, each dtype has a kernel on these instruction sets.
+    always_isas: Sequence[str]
+    always_tile: Sequence[int] = (0, 0, 0)
+    # What a manifest may ask for. With no pipelines, it cannot name the operation.
+    pipelines: Sequence[str] = ()
+    most_columns: int = MAX_SIDE
+
+
+OPERATIONS = [
+    Operation(path.parent.name, **tomllib.loads(path.read_text()))
+    for path in sorted(Path(__file__).parent.glob("*/operation.toml"))
+]
+MANIFEST_OPERATIONS = {operation.op: operation for operation in OPERATIONS if operation.pipelines}
 
 FIELDS = {
-    "op": Field(one_of("attention", "matmul"), "attention"),
+    "op": Field(one_of(*MANIFEST_OPERATIONS), "attention"),
     "isa": Field(one_of(*RATINGS), None),
     "dtype": Field(one_of(*DTYPES)),
     "tile": Field(sizes(3)),
-    "pipeline": Field(one_of("qr", "qr_async"), "qr_async"),
+    "pipeline": Field(one_of(*FETCHES_AHEAD), "qr_async"),
 }
 
 
 @dataclass(frozen=True)
 class Kernel:
-    op: str
+    operation: Operation
     isa: str
     dtype: str
-    tile: tuple[int, ...]
-    pipeline: str
+    tile: Sequence[int]
+    pipeline: str = "qr_async"
+
+    @property
+    def name(self) -> str:
+        tile = "x".join(map(str, self.tile))
+        ending = self.operation.name.format(pipeline=self.pipeline, tile=tile)
+        return f"cpu_{self.isa}_{self.dtype}_{ending}"
 
     @property
     def variant(self) -> str:
@@ -39,28 +80,38 @@ class Kernel:
             return f"{self.isa}_bf16"
         return f"{self.isa}_{'fp64' if self.dtype == 'fp64' else 'fp32'}"
 
-    def instance(self) -> str:
-        prefetch = str(self.pipeline == "qr_async").lower()
-        return f"{{Isa::{self.isa}, &{self.variant}::kVariant, {prefetch}, {RATINGS[self.isa]}}}"
+    def definition(self) -> str:
+        """Its `Instance`, which goes by the kernel's name."""
+        title = self.operation.folder.title()
+        fields = {
+            "name": f'"{self.name}"',
+            "arch": f'"{self.isa}"',
+            "isa": f"Isa::{self.isa}",
+            "rating": RATINGS[self.isa],
+            "tile": f"{{{', '.join(map(str, self.tile))}}}",
+            "pipeline": f'"{self.pipeline}"',
+            "fetches_ahead": str(FETCHES_AHEAD[self.pipeline]).lower(),
+            "routines": f"&{self.variant}::k{title}Routines",
+        }
+        values = ", ".join(f".{field} = {value}" for field, value in fields.items())
+        return (
+            f"namespace {self.variant} {{ extern const {title}Routines k{title}Routines; }}\n"
+            f"constexpr Instance {self.name}{{{values}}};"
+        )
 
-    def record(self, index: int) -> str:
-        attention = self.op == "attention"
-        tile = "x".join(map(str, self.tile))
-        fields = [
-            f'"cpu_{self.isa}_{self.dtype}_{self.pipeline if attention else self.op}_{tile}"',
-            f'"{self.isa}"',
-            f"FMHA_OP_{self.op.upper()}",
-            f"FMHA_{DTYPES[self.dtype]}",
-            f"&k{self.op.title()}Dtypes<FMHA_{DTYPES[self.dtype]}>",
-            "FMHA_MAX_HEAD_DIM, FMHA_MAX_HEAD_DIM, kAttentionFeatures" if attention else "0, 0, 0",
-            f"{{{tile.replace('x', ', ')}}}",
-            f'"{self.pipeline}"',
-            f"rate, launch_{self.op}, &kInstances[{index}], 0",
-        ]
-        return f"{{{', '.join(fields)}}}"
+    def record(self) -> str:
+        operation = f"k{self.operation.folder.title()}<FMHA_{DTYPES[self.dtype]}>"
+        return f"record_of({operation}, {self.name})"
+
+
+def either(words: Sequence[str]) -> str:
+    *most, last = (f'"{word}"' for word in words)
+    return f"{', '.join(most)} or {last}" if most else last
 
 
 def check(instance: Instance) -> None:
+    op, isa, dtype = instance["op"], instance["isa"], instance["dtype"]
+    operation = MANIFEST_OPERATIONS[op]
     rows, columns, depth = instance["tile"]
     if rows % 64 or columns % 64 or depth % 32 or max(rows, columns, depth) > MAX_SIDE:
         raise instance.error(
@@ -68,69 +119,72 @@ def check(instance: Instance) -> None:
             f"rows and columns must be multiples of 64 and depth of 32, each at most {MAX_SIDE}; "
             f"got {rows}x{columns}x{depth}",
         )
-    if instance["op"] == "attention" and columns > MAX_ATTENTION_COLUMNS:
-        raise instance.error("tile", f"at most {MAX_ATTENTION_COLUMNS} keys; got {columns}")
-    if instance["op"] == "matmul" and instance["dtype"] == "fp64":
-        raise instance.error("dtype", 'matmul takes "fp16", "bf16" or "fp32"; got "fp64"')
-    if instance["op"] == "matmul" and instance["pipeline"] != "qr_async":
-        raise instance.error("pipeline", 'matmul has only "qr_async"')
-    if instance["isa"] in BFLOAT16_ISAS and instance["dtype"] != "bf16":
-        raise instance.error("dtype", f'{instance["isa"]} takes "bf16"; got "{instance["dtype"]}"')
+    if columns > operation.most_columns:
+        limit = f"{op} takes at most {operation.most_columns} columns"
+        raise instance.error("tile", f"{limit}; got {columns}")
+    if dtype not in operation.dtypes:
+        raise instance.error("dtype", f'{op} takes {either(operation.dtypes)}; got "{dtype}"')
+    if instance["pipeline"] not in operation.pipelines:
+        raise instance.error("pipeline", f"{op} has only {either(operation.pipelines)}")
+    if isa in BFLOAT16_ISAS and dtype != "bf16":
+        raise instance.error("dtype", f'{isa} takes "bf16"; got "{dtype}"')
 
 
-def kernels_of(instances: Sequence[Instance], processor: str) -> list[Kernel]:
+def kernels_of(instances: Sequence[Instance], isas: Sequence[str]) -> list[Kernel]:
     kernels = []
     for instance in instances:
         check(instance)
         op, dtype, tile, pipeline = (instance[key] for key in ("op", "dtype", "tile", "pipeline"))
         kernels += [
-            Kernel(op, isa, dtype, tile, pipeline)
-            for isa in ISAS_OF_PROCESSOR[processor]
+            Kernel(MANIFEST_OPERATIONS[op], isa, dtype, tile, pipeline)
+            for isa in isas
             if instance["isa"] in (None, isa) and (dtype == "bf16" or isa not in BFLOAT16_ISAS)
         ]
-    # The CPU serves every valid call, whatever a manifest leaves out.
-    for op, dtypes in ("attention", list(DTYPES)), ("matmul", ["fp16", "bf16", "fp32"]):
-        served = {kernel.dtype for kernel in kernels if (kernel.op, kernel.isa) == (op, "baseline")}
-        kernels += [
-            Kernel(op, "baseline", dtype, (256, 128, 32), "qr_async")
-            for dtype in dtypes
-            if dtype not in served
-        ]
-    return sorted(dict.fromkeys(kernels), key=lambda kernel: -RATINGS[kernel.isa])
+    served = {(kernel.operation.op, kernel.isa, kernel.dtype) for kernel in kernels}
+    kernels += [
+        Kernel(operation, isa, dtype, operation.always_tile)
+        for operation in OPERATIONS
+        for isa in operation.always_isas
+        for dtype in operation.dtypes
+        if isa in isas and (operation.op, isa, dtype) not in served
+    ]
+    by_name = {kernel.name: kernel for kernel in kernels}
+    return sorted(by_name.values(), key=lambda kernel: -RATINGS[kernel.isa])
 
 
-def table_source(kernels: Sequence[Kernel], variants: Sequence[str]) -> str:
-    lines = [
-        '#include "instance.hpp"',
+def includes(header: str, kernels: Iterable[Kernel]) -> list[str]:
+    return sorted({f'#include "{kernel.operation.folder}/{header}"' for kernel in kernels})
+
+
+def table_source(kernels: Sequence[Kernel]) -> list[str]:
+    return [
+        *includes("operation.hpp", kernels),
         "namespace fmha::cpu {",
-        *(f"namespace {variant} {{ extern const Variant kVariant; }}" for variant in variants),
-        "static const Instance kInstances[] = {",
-        *(f"  {kernel.instance()}," for kernel in kernels),
-        "};",
-        "static const fmha_kernel kKernels[] = {",
-        *(f"  {kernel.record(index)}," for index, kernel in enumerate(kernels)),
+        *(kernel.definition() for kernel in kernels),
+        "constexpr fmha_kernel kKernels[] = {",
+        *(f"  {kernel.record()}," for kernel in kernels),
         "};",
         "std::span<const fmha_kernel> generated_kernels() { return kKernels; }",
         "}",
     ]
-    return "\n".join(lines) + "\n"
 
 
-def variant_source(variant: str) -> str:
+def variant_source(variant: str, kernels: Sequence[Kernel]) -> list[str]:
     isa, arithmetic = variant.upper().split("_")
-    return (
-        f"#define FMHA_VARIANT {variant}\n"
-        f"#define FMHA_ISA_{isa} 1\n"
-        f"#define FMHA_ARITHMETIC_{arithmetic} 1\n"
-        '#include "kernel/entry.hpp"\n'
-    )
+    return [
+        f"#define FMHA_VARIANT {variant}",
+        f"#define FMHA_ISA_{isa} 1",
+        f"#define FMHA_ARITHMETIC_{arithmetic} 1",
+        *includes("routines.hpp", (kernel for kernel in kernels if kernel.variant == variant)),
+    ]
 
 
 def generate(instances: Sequence[Instance], processor: str) -> dict[str, str]:
-    kernels = kernels_of(instances, processor)
-    variants = list(dict.fromkeys(kernel.variant for kernel in kernels))
-    files = {f"variant_{variant}.cpp": variant_source(variant) for variant in variants}
-    return files | {"kernels.cpp": table_source(kernels, variants)}
+    kernels = kernels_of(instances, ISAS_OF_PROCESSOR[processor])
+    variants = dict.fromkeys(kernel.variant for kernel in kernels)
+    sources = {f"variant_{variant}.cpp": variant_source(variant, kernels) for variant in variants}
+    sources["kernels.cpp"] = table_source(kernels)
+    return {name: "\n".join(lines) + "\n" for name, lines in sources.items()}
 
 
 if __name__ == "__main__":

@@ -1,13 +1,7 @@
-
-#include "instance.hpp"
+// The back end as the core sees it.
+#include "shared/instance.hpp"
 
 namespace fmha::cpu {
-
-// Every kernel serves every valid problem of its dtype.
-int32_t rate(const fmha_kernel* kernel, const fmha_problem*, const fmha_device_info*,
-             fmha_message*) {
-  return instance_of(kernel).rating;
-}
 
 static int32_t runs_on(const fmha_kernel* kernel, const fmha_device_info*, fmha_message* why) {
   return can_run(instance_of(kernel).isa, why);

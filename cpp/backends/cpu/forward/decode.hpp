@@ -1,0 +1,207 @@
+// Attention for a few rows, which is bound by memory: nothing is packed.
+#pragma once
+
+#include "forward/results.hpp"
+#include "shared/visibility.hpp"
+#include "simd/streamed.hpp"
+
+namespace fmha::cpu::FMHA_VARIANT {
+
+class Decode {
+ public:
+  Decode(const ForwardJob& job, Arena& arena)
+      : job_(job),
+        scoring_(job.a),
+        softmax_(scoring_),
+        depth_(format_of(job.a.k).padded()),
+        channels_(format_of(job.a.v).padded()),
+        heads_(arena.take<Head>(job.decode_heads)),
+        queries_(arena.take(job.decode_heads * kMaxDecodeRows * depth_)),
+        outputs_(arena.take(job.decode_heads * kMaxDecodeRows * channels_)),
+        scores_(arena.take(kMaxDecodeRows * kStreamLength)),
+        biases_(arena.take(kMaxDecodeRows * kStreamLength)),
+        staging_(arena.take(kStreamLength * greater(depth_, channels_))) {}
+
+  void run(const ForwardTask& task, const ForwardTask* next) {
+    list_rows(job_, task, task.rows, rows_);
+    for (int h = 0; h < task.kv_heads; ++h) open(task, h);
+    int blocks = 0;
+    for (int64_t first = task.keys.begin; first < task.keys.end; first += kStreamLength) {
+      if (++blocks % 64 == 0 && job_.call->interrupted(job_.call)) return;
+      const KeyRange keys = overlap(task.keys, {first, first + kStreamLength});
+      const bool last = keys.end == task.keys.end;
+      upcoming_task_ = !job_.fetches_ahead ? nullptr : last ? next : &task;
+      upcoming_key_ = last && next ? next->keys.begin : keys.end;
+      for (int h = 0; h < task.kv_heads; ++h) attend(heads_[h], keys);
+    }
+    for (int h = 0; h < task.kv_heads; ++h) close(heads_[h]);
+  }
+
+ private:
+  static_assert(kStreamLength == kKeysPerWord);
+  // Fetching this many runs of rows in turns keeps more requests in flight than one run does.
+  static constexpr int kFetchRuns = 4;
+
+  // One KV head's share of the task, and its running state.
+  struct Head {
+    ForwardTask task;
+    Real *queries, *outputs;
+    Real maxima[kMaxDecodeRows];
+    Vec sums[kMaxDecodeRows];
+  };
+
+  void open(const ForwardTask& task, int number) {
+    Head& head = heads_[number];
+    head.task = task;
+    head.task.kv_head += number;
+    head.task.partial += number * task.partial_pitch;
+    head.queries = queries_ + number * task.rows * depth_;
+    head.outputs = outputs_ + number * task.rows * channels_;
+    const RowAddresses q = query_rows(job_.a.q, job_, head.task);
+    for (int r = 0; r < task.rows; ++r) {
+      read_row(format_of(job_.a.q), q[rows_[r]], head.queries + r * depth_);
+      head.maxima[r] = kNoMaximum;
+      head.sums[r] = Vec{};
+    }
+    std::memset(head.outputs, 0, task.rows * channels_ * sizeof(Real));
+  }
+
+  void close(Head& head) {
+    const Results results(job_, head.task, softmax_);
+    for (int r = 0; r < head.task.rows; ++r) {
+      const Real factor =
+          results.close(r, rows_[r], head.maxima[r], lane_sums<1>(head.sums + r)[0]);
+      write_row(results.format, results.values(r, rows_[r]), head.outputs + r * channels_, factor);
+    }
+  }
+
+  void attend(Head& head, KeyRange keys) {
+    const ForwardTask& task = head.task;
+    uint64_t bits[kMaxDecodeRows], seen = 0;
+    survey_windows(job_.a, task, rows_, task.rows, keys, keys.begin, bits);
+    if (present(job_.a.mask)) apply_mask(job_, task, rows_, task.rows, keys, keys.begin, bits);
+    if (scoring_.biased) read_biases(task, keys, bits);
+    for (int r = 0; r < task.rows; ++r) seen |= bits[r];
+    if (!seen) return;
+    keys.end = keys.begin + kKeysPerWord - __builtin_clzll(seen);
+    for_row_tiles(stream_of(job_.a.k, head, keys), task.rows,
+                  [&]<class Element, int rows>(Stream stream, int r) {
+                    dot_keys<Element, rows>(stream, head.queries + r * depth_,
+                                            scores_ + r * kStreamLength);
+                  });
+    Real keep[kMaxDecodeRows];
+    for (int r = 0; r < task.rows; ++r) keep[r] = weigh(head, r, keys, bits[r]);
+    for_row_tiles(stream_of(job_.a.v, head, keys), task.rows,
+                  [&]<class Element, int rows>(Stream stream, int r) {
+                    add_values<Element, rows>(stream, scores_ + r * kStreamLength, keep + r,
+                                              head.outputs + r * channels_);
+                  });
+  }
+
+  void read_biases(const ForwardTask& task, KeyRange keys, uint64_t* bits) {
+    const fmha_tensor& bias = job_.a.bias;
+    const RowAddresses rows = pair_rows(bias, job_, task, keys.begin);
+    const int count = int(keys.end - keys.begin);
+    for (int r = 0; r < task.rows; ++r) {
+      read_any_row({bias.dtype, count, bias.stride[3]}, rows[rows_[r]],
+                   biases_ + r * kStreamLength);
+      bits[r] &= ~bits_equal_to(-kInfinity, biases_ + r * kStreamLength, count);
+    }
+  }
+
+  Stream stream_of(const fmha_tensor& t, const Head& head, KeyRange keys) {
+    const RowFormat format = format_of(t);
+    const int count = int(keys.end - keys.begin), tiled = int(round_up(count, kStreamTileKeys));
+    locate_keys(job_.a, t, head.task, keys, addresses_);
+    for (int j = count; j < tiled; ++j) addresses_[j] = addresses_[count - 1];
+    const bool fetches = upcoming_task_ && locate_upcoming(t, int(&head - heads_), tiled);
+    Stream stream{format.dtype,
+                  addresses_,
+                  count,
+                  format.padded(),
+                  fetches ? upcoming_ : addresses_,
+                  fetches ? bytes_to_fetch(format) : 0};
+    if (format.whole_vectors()) return stream;
+    for (int j = 0; j < tiled; ++j) {
+      Real* staged = staging_ + j * stream.channels;
+      fetch(stream.upcoming[j], stream.upcoming_bytes);
+      read_row(format, addresses_[j], staged);
+      addresses_[j] = reinterpret_cast<const char*>(staged);
+    }
+    stream.dtype = kRealDtype;
+    stream.upcoming_bytes = 0;
+    return stream;
+  }
+
+  // Lists `count` rows of the next block. Each head fetches all the heads of a few of its keys, so
+  // that memory is read in long runs. False if this head has none to fetch.
+  bool locate_upcoming(const fmha_tensor& t, int number, int count) {
+    const ForwardTask& task = *upcoming_task_;
+    const int heads = task.kv_heads, share = int(ceil_div(kStreamLength, heads));
+    const int64_t begin = upcoming_key_ + number * share;
+    const int64_t head_pitch = t.stride[1] * element_size(t.dtype);
+    const char* in_order[kStreamLength + kMaxDecodeHeads];
+    int listed = 0;
+    for_key_runs(job_.a, t, task, overlap(task.keys, {begin, begin + share}),
+                 [&](const char* row, int64_t pitch, int64_t keys) {
+                   const char** const list = in_order + listed;
+                   for (int h = 0; h < heads; ++h, row += head_pitch) {
+                     for (int j = 0; j < keys; ++j) list[j * heads + h] = row + j * pitch;
+                   }
+                   listed += int(keys) * heads;
+                 });
+    if (listed == 0) return false;
+    const int run = int(ceil_div(count, kFetchRuns));
+    for (int j = listed; j < run * kFetchRuns; ++j) in_order[j] = in_order[listed - 1];
+    for (int j = 0; j < run; ++j) {
+      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) {
+        upcoming_[j * kFetchRuns + i] = in_order[i * run + j];
+      }
+    }
+    return true;
+  }
+
+  // Turns one row's dot products into weights, and returns the factor for its accumulator.
+  FMHA_INLINE Real weigh(Head& head, int r, KeyRange keys, uint64_t bits) {
+    Real* const scores = scores_ + r * kStreamLength;
+    const int count = int(keys.end - keys.begin);
+    const Vec slope = splat(scoring_.sloped ? slope_of(job_, head.task, rows_[r]) : 0);
+    const Words distance = Word(position_of(head.task, rows_[r]) - keys.begin) - lane_numbers();
+    const Vec earlier = splat(head.maxima[r]);
+    Vec maximum = earlier;
+    for (int j = 0; j < count; j += kLanes) {
+      Vec score = load(scores + j);
+      if (scoring_.adjusts) {
+        const Vec bias = scoring_.biased ? load(biases_ + r * kStreamLength + j) : Vec{};
+        score = scoring_.adjust(score, bias, slope, distance - j);
+      }
+      score = hide_unless(score, Words{} + Word(bits >> j), 1 << lane_numbers());
+      store(scores + j, score);
+      maximum = max(score, maximum);
+    }
+    maximum = largest_lane(maximum);
+    Vec sum{};
+    for (int j = 0; j < count; j += kLanes) {
+      const Vec weight = softmax_.weight(load(scores + j), maximum);
+      store(scores + j, weight);
+      sum += weight;
+    }
+    const Vec keep = softmax_.weight(earlier, maximum);
+    head.sums[r] = fma(head.sums[r], keep, sum);
+    head.maxima[r] = maximum[0];
+    return keep[0];
+  }
+
+  const ForwardJob& job_;
+  const Scoring scoring_;
+  const Softmax softmax_;
+  const int depth_, channels_;
+  Head* const heads_;
+  Real *const queries_, *const outputs_, *const scores_, *const biases_, *const staging_;
+  Row rows_[kMaxDecodeRows];
+  const ForwardTask* upcoming_task_ = nullptr;
+  int64_t upcoming_key_ = 0;
+  const char *addresses_[kStreamLength], *upcoming_[kStreamLength];
+};
+
+}  // namespace fmha::cpu::FMHA_VARIANT

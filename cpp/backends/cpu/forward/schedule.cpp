@@ -1,0 +1,209 @@
+#include "forward/schedule.hpp"
+
+#include <algorithm>
+
+namespace fmha::cpu {
+namespace {
+
+// Keys are split by the problem's shape alone, so that the bits do not depend on the threads.
+constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 512;
+constexpr int64_t kTasksPerWorker = 4;
+// Claiming a task moves a cache line between cores, so tiny ones are claimed several at a time.
+constexpr double kMultiplyAddsPerClaim = 1e6;
+// Tasks this long end far apart when cores differ in speed, as those that share hardware do.
+constexpr double kMultiplyAddsPerLongTask = 32e6;
+// A task's queries and accumulators should stay in the second-level cache.
+constexpr int64_t kMaxTaskElements = 128 * 1024;
+// Reading a key takes about as long as this many rows' arithmetic on it.
+constexpr int64_t kRowsPerRead = 16;
+// Memory is read at full speed in runs of about this length.
+constexpr int64_t kLongRunBytes = 2048;
+
+// How many KV heads to read together when each key's heads lie side by side, as in "bshd".
+int heads_for_long_runs(const fmha_tensor& k) {
+  if (k.stride[1] != k.shape[3] || k.stride[3] != 1) return 1;
+  return int(clamp_to(kLongRunBytes / (k.shape[3] * element_size(k.dtype)), 1, kMaxDecodeHeads));
+}
+
+}  // namespace
+
+void Schedule::add(const ForwardJob& job, const Sequence& sequence, int64_t repeats) {
+  if (sequence.q.slot <= 0) return;
+  const fmha_attention& a = job.a;
+  entries_ = {entries_.data(), entries_.size() + 1};
+  Entry& entry = entries_.back();
+  entry.sequence = sequence;
+  entry.repeats = repeats;
+  entry.rows = sequence.q.length * job.group;
+  entry.slot_rows = sequence.q.slot * job.group;
+  const int64_t last = sequence.diagonal + sequence.q.length - 1;
+  entry.keys = keys_in_window(a, sequence.diagonal, last, entry.rows ? sequence.k.length : 0);
+  const int64_t keys_per_row =
+      std::min(entry.keys.end - entry.keys.begin, a.window_left + a.window_right + 1);
+  entry.pairs = double(std::max(entry.rows, kRowsPerRead)) * double(keys_per_row) +
+                double(entry.slot_rows * kRowsPerRead);
+  multiply_adds_ += entry.pairs * double(repeats * a.k.shape[1] * (a.q.shape[3] + a.v.shape[3]));
+}
+
+bool Schedule::read_sequences(const ForwardJob& job) {
+  const fmha_attention& a = job.a;
+  if (sequences_are_alike(a)) {
+    entries_ = {&only_entry_, 0};
+    add(job, sequence_at(a, 0), a.sequences);
+  } else {
+    void* table = job.call->scratch(job.call, (a.sequences + 2) * sizeof(Entry));
+    if (!table) return false;
+    entries_ = {static_cast<Entry*>(table), 0};
+    int64_t first = a.q.shape[2], end = first;
+    for (int64_t index = 0; index < a.sequences; ++index) {
+      const Sequence sequence = sequence_at(a, index);
+      if (index == 0) first = sequence.q.start;
+      end = sequence.q.start + sequence.q.slot;
+      add(job, sequence, 1);
+    }
+    // Tokens before the first sequence and after the last are slots of pure padding.
+    add(job, {0, {0, 0, 0, first}, {}, 0}, 1);
+    add(job, {0, {0, end, 0, a.q.shape[2] - end}, {}, 0}, 1);
+    std::ranges::sort(entries_, std::ranges::greater{}, &Entry::pairs);
+  }
+  split_keys(job);
+  return true;
+}
+
+void Schedule::split_keys(const ForwardJob& job) {
+  const int64_t heads = job.a.k.shape[1];
+  int64_t key_visits = 0;
+  for (const Entry& entry : entries_) {
+    key_visits += entry.repeats * heads * ceil_div(entry.rows, kRowQuantum) *
+                  (entry.keys.end - entry.keys.begin);
+  }
+  keys_per_split_ = round_up(key_visits / kSplitTasks + 1, kMinKeysPerSplit);
+  for (Entry& entry : entries_) {
+    const int64_t keys = entry.keys.end - entry.keys.begin;
+    const bool split = entry.rows <= kRowQuantum && keys > keys_per_split_;
+    entry.splits = split ? ceil_div(keys, keys_per_split_) : 1;
+    entry.first_join = joins_;
+    entry.first_partial = partial_bytes_;
+    (entry.rows <= job.decode_rows ? has_decode_tasks_ : has_tiled_tasks_) = true;
+    if (!split) continue;
+    joins_ += entry.repeats * heads;
+    partial_bytes_ += entry.repeats * heads * entry.splits * entry.rows * partial_row_bytes(job.a);
+  }
+}
+
+void Schedule::number_tasks(const ForwardJob& job) {
+  tasks_ = 0;
+  for (Entry& entry : entries_) {
+    entry.bundle = entry.rows <= job.decode_rows ? job.decode_heads : 1;
+    entry.blocks = ceil_div(entry.slot_rows, job.tile.rows);
+    entry.first_task = tasks_;
+    tasks_ += entry.repeats * job.a.k.shape[1] / entry.bundle * (entry.blocks + entry.splits - 1);
+  }
+}
+
+void Schedule::cut(ForwardJob& job, int32_t workers) {
+  const fmha_attention& a = job.a;
+  int64_t most_rows = 1;
+  for (const Entry& entry : entries_) most_rows = std::max(most_rows, entry.slot_rows);
+  int &rows = job.tile.rows, &heads = job.decode_heads;
+  rows = int(std::min<int64_t>(rows, round_up(most_rows, kRowQuantum)));
+  heads = has_decode_tasks_ ? heads_for_long_runs(a.k) : 1;
+  for (;;) {
+    while (a.k.shape[1] % heads != 0) --heads;
+    number_tasks(job);
+    const bool fits = rows * (a.q.shape[3] + a.v.shape[3]) <= kMaxTaskElements;
+    const bool enough = workers == 1 || tasks_ >= kTasksPerWorker * workers;
+    if (rows > kRowQuantum && !(fits && enough)) {
+      rows = int(round_up(rows / 2, kRowQuantum));
+    } else if (heads > 1 && !enough) {
+      heads /= 2;
+    } else {
+      break;
+    }
+  }
+  if (entries_.empty()) return;
+  const Entry& longest = entries_.front();
+  const double cost = longest.pairs * double(longest.bundle * (a.q.shape[3] + a.v.shape[3]));
+  if (cost < kMultiplyAddsPerClaim && tasks_ > 16 * workers) {
+    tasks_per_claim_ = std::min(int64_t(kMultiplyAddsPerClaim / cost), tasks_ / (16 * workers));
+  }
+  if (workers > 1 && rows > kRowQuantum && multiply_adds_ >= kMultiplyAddsPerLongTask * tasks_) {
+    halved_ = std::min<int64_t>(workers, tasks_);
+    quartered_ = rows > 2 * kRowQuantum ? halved_ / 2 : 0;
+  }
+}
+
+// Turns an index that counts parts into one that counts whole tasks.
+Schedule::Part Schedule::take_part(int64_t& index) const {
+  const int64_t first_half = tasks_ - halved_, first_quarter = tasks() - 4 * quartered_;
+  if (index < first_half) return {};
+  const bool is_half = index < first_quarter;
+  const int64_t count = is_half ? 2 : 4, offset = index - (is_half ? first_half : first_quarter);
+  index = (is_half ? first_half : tasks_ - quartered_) + offset / count;
+  return {offset % count, count};
+}
+
+const Schedule::Entry& Schedule::find(int64_t Entry::* first, int64_t index) const {
+  return *(std::ranges::upper_bound(entries_, index, {}, first) - 1);
+}
+
+// `head` counts KV heads through all of the entry's repeats.
+Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int64_t head,
+                                 int64_t block, Part part, int64_t split, char* partials) const {
+  const fmha_attention& a = job.a;
+  const int64_t repeat = head / a.k.shape[1];
+  const auto boundary = [&](int64_t index) {
+    const int64_t within = index * job.tile.rows / part.count;
+    const int64_t row = std::min<int64_t>(round_up(within, kRowQuantum), job.tile.rows);
+    return std::min(block * job.tile.rows + row, entry.slot_rows);
+  };
+  const int64_t begin = boundary(part.index), end = boundary(part.index + 1);
+  const int64_t live_end = clamp_to(entry.rows, begin, end);
+  Step step{
+      .task = {{entry.sequence, head % a.k.shape[1], begin, int(live_end - begin), entry.keys}},
+      .path = entry.rows <= job.decode_rows ? &ForwardRoutines::decode : &ForwardRoutines::tiled,
+      .splits = entry.splits,
+      .padding_begin = split == 0 ? live_end : end,
+      .padding_end = end};
+  ForwardTask& task = step.task;
+  task.kv_heads = int(entry.bundle);
+  task.sequence.index += repeat;
+  task.sequence.q.batch += repeat;
+  task.sequence.k.batch += repeat;
+  if (task.rows > 0 && entry.splits > 1) {
+    task.keys.begin += split * keys_per_split_;
+    task.keys.end = std::min(task.keys.end, task.keys.begin + keys_per_split_);
+    const int64_t split_bytes = entry.rows * partial_row_bytes(a);
+    task.partial_pitch = entry.splits * split_bytes;
+    task.partial = partials + entry.first_partial + head * task.partial_pitch + split * split_bytes;
+  } else if (entry.blocks > 1 || part.count > 1) {
+    const int64_t diagonal = task.sequence.diagonal;
+    task.keys = keys_in_window(a, diagonal + begin / job.group,
+                               diagonal + (live_end - 1) / job.group, task.sequence.k.length);
+  }
+  return step;
+}
+
+Schedule::Step Schedule::step(const ForwardJob& job, int64_t index, char* partials) const {
+  const Part part = take_part(index);
+  const Entry& entry = find(&Entry::first_task, index);
+  index -= entry.first_task;
+  // Only the first block can be split: the others of such a sequence are padding.
+  const int64_t bundles = entry.repeats * job.a.k.shape[1] / entry.bundle;
+  const int64_t pieces = entry.blocks + entry.splits - 1;
+  // Causal blocks grow with their position, so every head's last goes first. Otherwise a head's
+  // blocks go together, while its keys are in the cache.
+  const bool causal = job.a.window_left == FMHA_UNBOUNDED && job.a.window_right != FMHA_UNBOUNDED;
+  const int64_t bundle = causal ? index % bundles : index / pieces;
+  const int64_t piece = causal ? pieces - 1 - index / bundles : index % pieces;
+  const bool first_block = piece < entry.splits;
+  return step_of(job, entry, bundle * entry.bundle, first_block ? 0 : piece - entry.splits + 1,
+                 part, first_block ? piece : 0, partials);
+}
+
+Schedule::Step Schedule::join(const ForwardJob& job, int64_t index, char* partials) const {
+  const Entry& entry = find(&Entry::first_join, index);
+  return step_of(job, entry, index - entry.first_join, 0, {}, 0, partials);
+}
+
+}  // namespace fmha::cpu

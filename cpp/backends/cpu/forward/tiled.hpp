@@ -1,0 +1,203 @@
+// Attention for many rows: panels of transposed queries meet one packed block of keys at a time.
+#pragma once
+
+#include "forward/chunked_softmax.hpp"
+#include "forward/results.hpp"
+
+namespace fmha::cpu::FMHA_VARIANT {
+
+class Tiled {
+ public:
+  Tiled(const ForwardJob& job, Arena& arena)
+      : job_(job),
+        scoring_(job.a),
+        softmax_(scoring_),
+        depth_(int(round_up(operands_for(int(job.a.q.shape[3])), kLanes))),
+        channels_(format_of(job.a.v).padded()),
+        rows_(arena.take<Row>(job.tile.rows)),
+        started_(arena.take<bool>(job.tile.rows / kLanes)),
+        maxima_(arena.take(job.tile.rows)),
+        sums_(arena.take(job.tile.rows)),
+        staging_(arena.take(kLanes * pitch_for(depth_))),
+        queries_(arena.take(job.tile.rows * depth_)),
+        outputs_(arena.take(job.tile.rows * channels_)),
+        block_(job, arena),
+        scores_(job, scoring_, arena),
+        chunked_(softmax_, arena) {}
+
+  // A panel's queries are packed just before its first block, and its rows are written just after
+  // its last, while they are in the nearest cache.
+  void run(const ForwardTask& task, const ForwardTask* next) {
+    [[maybe_unused]] const ProductScope scope;
+    lanes_ = int(round_up(task.rows, kLanes));
+    list_rows(job_, task, lanes_, rows_);
+    for (int row = 0; row < lanes_; row += kPanel) {
+      if (!is_empty(keys_of(task, row))) continue;
+      open(task, row);
+      close(task, row);
+    }
+    if (is_empty(task.keys)) return;
+    const int64_t width = job_.tile.columns;
+    for (int64_t first = task.keys.begin / width * width; first < task.keys.end; first += width) {
+      if (first > task.keys.begin && job_.call->interrupted(job_.call)) return;
+      attend_block(task, next, first);
+    }
+  }
+
+ private:
+  // Whether a block holds the first of a panel's keys, and the last.
+  struct Visit {
+    bool opens, closes;
+  };
+
+  // The place of a row's lane in an array of panels that are each `height` rows high.
+  static int lane_of(int row, int height) { return row / kPanel * kPanel * height + row % kPanel; }
+
+  int lanes_of(int panel_row) const { return lesser(kPanel, lanes_ - panel_row); }
+
+  KeyRange keys_of(const ForwardTask& task, int panel_row) const {
+    const int64_t first = position_of(task, rows_[panel_row]);
+    const int64_t last = position_of(task, rows_[panel_row + lanes_of(panel_row) - 1]);
+    return overlap(task.keys, keys_in_window(job_.a, first, last, task.keys.end));
+  }
+
+  void attend_block(const ForwardTask& task, const ForwardTask* next, int64_t first) {
+    const KeyRange block{first, first + job_.tile.columns};
+    if (job_.fetches_ahead) plan_block_fetches(task, next, block);
+    bool packed = false;
+    for (int row = 0; row < lanes_; row += kPanel) {
+      const KeyRange all_keys = keys_of(task, row), keys = overlap(all_keys, block);
+      if (is_empty(keys)) continue;
+      const Visit visit{.opens = all_keys.begin >= block.begin,
+                        .closes = all_keys.end <= block.end};
+      if (visit.opens) open(task, row);
+
+      const Panel panel{task, rows_ + row, lanes_of(row) / kLanes, first};
+      Strips strips;
+      scores_.cover(panel, keys, strips);
+      if (job_.fetches_ahead) plan_panel_fetches(task, row, keys, visit);
+      for (const Strip& strip : strips) {
+        if (strip.keys() == 0) continue;
+        if (!packed) block_.pack(task, first, overlap(task.keys, block));
+        packed = true;
+        attend(panel, row, strip);
+      }
+      if (visit.closes) close(task, row);
+    }
+  }
+
+  // About how many register tiles a panel takes over some keys.
+  int steps_for(KeyRange keys) const {
+    return int(keys.end - keys.begin + channels_) / kNarrowTileRows;
+  }
+
+  void plan_block_fetches(const ForwardTask& task, const ForwardTask* next, KeyRange block) {
+    FetchQueue& queue = lookahead_.for_block;
+    queue.clear();
+
+    const int64_t width = job_.tile.columns;
+    if (block.end < task.keys.end) {
+      fetch_keys(queue, job_, task, {block.end, block.end + width});
+    } else if (next) {
+      fetch_queries(queue, job_.a.q, job_, *next, 0, kPanel);
+      fetch_keys(queue, job_, *next, {0, (next->keys.begin / width + 1) * width});
+    }
+    int steps = 0;
+    for (int row = 0; row < lanes_; row += kPanel) {
+      const KeyRange keys = overlap(keys_of(task, row), block);
+      if (!is_empty(keys)) steps += steps_for(keys);
+    }
+    queue.spread_over(steps);
+  }
+
+  void plan_panel_fetches(const ForwardTask& task, int row, KeyRange keys, Visit visit) {
+    if (!visit.opens && !visit.closes) return;
+    FetchQueue& queue = lookahead_.for_panel;
+    queue.clear();
+    if (visit.closes && !task.partial)
+      fetch_queries(queue, job_.a.out, job_, task, row, row + kPanel);
+    if (visit.opens) fetch_queries(queue, job_.a.q, job_, task, row + kPanel, row + 2 * kPanel);
+    queue.spread_over(steps_for(keys));
+  }
+
+  void open(const ForwardTask& task, int panel_row) {
+    const RowAddresses q = query_rows(job_.a.q, job_, task);
+    for (int row = panel_row; row < panel_row + lanes_of(panel_row); row += kLanes) {
+      const char* queries[kLanes];
+      for (int i = 0; i < kLanes; ++i) queries[i] = q[rows_[row + i]];
+      pack_lanes(format_of(job_.a.q), queries, staging_, queries_ + lane_of(row, depth_));
+      store(maxima_ + row, splat(kNoMaximum));
+      store(sums_ + row, Vec{});
+      started_[row / kLanes] = false;
+    }
+  }
+
+  void attend(const Panel& panel, int panel_row, Strip strip) {
+    const int row = panel_row + strip.lane();
+    Real* const scores = scores_.data(strip);
+    const Real* const queries = queries_ + lane_of(row, depth_);
+    alignas(Vec) Real keep[kPanel];
+    weigh(panel, strip, block_.scores(strip.begin, strip.end, queries, scores, strip.vectors),
+          {.maxima = maxima_ + row, .sums = sums_ + row, .keep = keep});
+    // A strip that has accumulated nothing yet is overwritten, which saves clearing it.
+    bool accumulates = false;
+    for (int v = 0; v < strip.vectors; ++v) accumulates |= started_[row / kLanes + v];
+    for (int v = 0; v < strip.vectors; ++v) {
+      if (accumulates) clear_if_unstarted(row + v * kLanes);
+      started_[row / kLanes + v] = true;
+    }
+    multiply(block_.values(strip.begin, strip.end, scores, outputs_ + lane_of(row, channels_),
+                           strip.vectors, accumulates ? keep : nullptr),
+             lookahead_);
+  }
+
+  void weigh(const Panel& panel, Strip strip, const Product& dots, const RunningRows& rows) {
+    with_constant<kPanelVectors>(strip.vectors, [&]<int vectors>() {
+      if constexpr (kWeighsInChunks) {
+        if (scores_.is_plain()) return chunked_.weigh<vectors>(dots, rows, lookahead_);
+      }
+      alignas(Vec) Real raised[vectors * kLanes];
+      for (int lane = 0; lane < vectors * kLanes; lane += kLanes)
+        store(raised + lane, load(rows.maxima + lane));
+      score_strip(scores_, panel, strip, dots, raised, lookahead_);
+      weigh_strip<vectors>(softmax_, scores_.data(strip), strip.keys(), raised, rows);
+    });
+  }
+
+  void clear_if_unstarted(int row) {
+    if (started_[row / kLanes]) return;
+    Real* outputs = outputs_ + lane_of(row, channels_);
+    for (int i = 0; i < channels_; ++i) store(outputs + i * kPanel, Vec{});
+  }
+
+  void close(const ForwardTask& task, int panel_row) {
+    const Results results(job_, task, softmax_);
+    for (int row = panel_row; row < panel_row + lanes_of(panel_row); row += kLanes) {
+      clear_if_unstarted(row);
+      const int count = lesser(kLanes, task.rows - row);
+      char* targets[kLanes];
+      for (int i = 0; i < count; ++i) targets[i] = results.values(row + i, rows_[row + i]);
+      const Vec reference = softmax_.raised(load(maxima_ + row), kLoweredBits);
+      const Vec factor = results.close(row, rows_ + row, count, reference, load(sums_ + row));
+      with_element(results.format.dtype, [&]<class Element>() {
+        unpack_lanes<Element>(results.format, outputs_ + lane_of(row, channels_), factor, targets,
+                              count);
+      });
+    }
+  }
+
+  const ForwardJob& job_;
+  const Scoring scoring_;
+  const Softmax softmax_;
+  const int depth_, channels_;
+  Row* const rows_;
+  bool* const started_;
+  Real *const maxima_, *const sums_, *const staging_, *const queries_, *const outputs_;
+  KeyBlock block_;
+  ScorePanel scores_;
+  ChunkedSoftmax chunked_;
+  Lookahead lookahead_;
+  int lanes_ = 0;  // the task's rows, rounded up to whole vectors
+};
+
+}  // namespace fmha::cpu::FMHA_VARIANT
