@@ -59,9 +59,10 @@ class ThinMatmul {
 
   // `count` runs of `b` from `first` along an axis, each of `length` elements from `offset`.
   Stream stream_of(int axis, int64_t first, int64_t offset, int count, int length) {
+    const char* const start = axis == 0 ? address_of(m_.b, 0, offset) : address_of(m_.b, offset, 0);
+    const int64_t pitch = m_.b.stride[axis] * element_size(m_.b.dtype), last = m_.b.shape[axis] - 1;
     for (int j = 0; j < kStreamLength + kFetchDistance; ++j) {
-      const int64_t index = lesser(first + j, m_.b.shape[axis] - 1);
-      addresses_[j] = axis == 0 ? address_of(m_.b, index, offset) : address_of(m_.b, offset, index);
+      addresses_[j] = start + lesser(first + j, last) * pitch;
     }
     return {m_.b.dtype,
             addresses_,
