@@ -65,11 +65,12 @@ class Array {
 
   double operator[](Index at) const {
     if (fmha::is_float(tensor.dtype)) return fmha::load_float(tensor, offset(at));
-    switch (fmha::element_size(tensor.dtype)) {
-      case 1: return element<int8_t>(at);
-      case 2: return element<int16_t>(at);
-      case 4: return element<int32_t>(at);
-      default: return double(element<int64_t>(at));
+    switch (tensor.dtype) {
+      case FMHA_BOOL: return element<int8_t>(at);
+      case FMHA_INT16: return element<int16_t>(at);
+      case FMHA_INT32: return element<int32_t>(at);
+      case FMHA_INT64: return double(element<int64_t>(at));
+      default: std::abort();
     }
   }
 
@@ -82,7 +83,8 @@ class Array {
       case FMHA_BOOL: element<int8_t>(at) = int8_t(value); break;
       case FMHA_INT16: element<int16_t>(at) = int16_t(value); break;
       case FMHA_INT32: element<int32_t>(at) = int32_t(value); break;
-      default: element<int64_t>(at) = int64_t(value);
+      case FMHA_INT64: element<int64_t>(at) = int64_t(value); break;
+      default: std::abort();
     }
   }
 
@@ -102,8 +104,17 @@ class Array {
 };
 
 inline double epsilon_of(fmha_dtype dtype) {
-  return dtype == FMHA_FLOAT16    ? 0x1p-10
-         : dtype == FMHA_BFLOAT16 ? 0x1p-7
-         : dtype == FMHA_FLOAT32  ? 0x1p-23
-                                  : 0x1p-52;
+  switch (dtype) {
+    case FMHA_FLOAT16: return 0x1p-10;
+    case FMHA_BFLOAT16: return 0x1p-7;
+    case FMHA_FLOAT32: return 0x1p-23;
+    case FMHA_FLOAT64: return 0x1p-52;
+    default: std::abort();
+  }
+}
+
+// An error as a share of what is allowed. NaN is infinitely wrong.
+inline double share_of(double error, double allowed) {
+  const double share = error == 0 ? 0 : error / allowed;
+  return std::isnan(share) ? INFINITY : share;
 }

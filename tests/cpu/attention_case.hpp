@@ -86,13 +86,14 @@ class AttentionCase {
     a.sequences = count, a.max_q_len = most_queries, a.max_kv_len = most_keys;
   }
 
+  std::vector<Array*> results() { return {&out, &lse}; }
+
   // The largest error as a share of what is allowed, with the output taken `factor` times. A row's
   // L2 error may be about twice what plain attention's roundings are expected to give it.
   double error(double factor = 1) const {
     double worst = 0;
     const auto compare = [&](double error, double allowed) {
-      const double share = error == 0 ? 0 : error / allowed;
-      worst = std::max(worst, std::isnan(share) ? INFINITY : share);
+      worst = std::max(worst, share_of(error, allowed));
     };
     const double epsilon = epsilon_of(out.tensor.dtype);
     const double sum_epsilon = std::min(epsilon, epsilon_of(FMHA_FLOAT32));

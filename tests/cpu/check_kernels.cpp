@@ -7,6 +7,7 @@
 
 #include "attention_case.hpp"
 #include "fmha/plugin.h"
+#include "matmul_case.hpp"
 
 namespace {
 
@@ -31,43 +32,6 @@ struct Call : fmha_call {
   ~Call() { std::ranges::for_each(lent, std::free); }
 };
 
-struct MatmulCase {
-  fmha_problem problem{};
-  Array a, b, out;
-
-  MatmulCase(Dice& dice, fmha_dtype dtype) {
-    const auto size = [&] {
-      return dice.one_in(3) ? 16 * dice.between(1, 6) : dice.between(1, dice.pick({9, 70, 300}));
-    };
-    const int64_t rows = dice.one_in(3) ? dice.between(1, 9) : size(), columns = size();
-    const int64_t depth = rows < 10 && dice.one_in(3) ? 1104 : dice.one_in(10) ? 0 : size();
-    a = Array(dice, dtype, {rows, depth, 1, 1});
-    b = Array(dice, dtype, {depth, columns, 1, 1});
-    out = Array(dice, dtype, {rows, columns, 1, 1});
-    a.fill([&](Index) { return dice.real(); });
-    b.fill([&](Index) { return dice.real(); });
-    problem.op = FMHA_OP_MATMUL;
-    problem.matmul = {a.tensor, b.tensor, out.tensor};
-  }
-
-  double error(double factor = 1) const {
-    double worst = 0;
-    for_each_index(out.shape(), [&](Index at) {
-      double sum = 0, size = 1;
-      for (int64_t k = 0; k < a.shape()[1]; ++k) {
-        const double term = a[{at[0], k}] * b[{k, at[1]}];
-        sum += term;
-        size += std::abs(term);
-      }
-      const double allowed =
-          epsilon_of(out.tensor.dtype) * std::abs(sum) + 4 * epsilon_of(FMHA_FLOAT32) * size;
-      const double share = std::abs(factor * out[at] - sum) / allowed;
-      worst = std::max(worst, std::isnan(share) ? INFINITY : share);
-    });
-    return worst;
-  }
-};
-
 // Adds 1 to `caught` if the check rejects this output once it is 2% too large.
 template <class Case>
 double error_of(const fmha_kernel& kernel, uint64_t seed, int& caught) {
@@ -77,10 +41,25 @@ double error_of(const fmha_kernel& kernel, uint64_t seed, int& caught) {
   if (kernel.launch(&kernel, &test.problem, &alone, nullptr) != FMHA_OK) return INFINITY;
   const double error = test.error();
   caught += test.error(1.02) > 1;
-  const std::vector<char> bytes = test.out.bytes();
-  test.out.fill([](Index) { return NAN; });
+  const auto take_results = [&] {
+    std::vector<std::vector<char>> bytes;
+    for (Array* result : test.results()) {
+      bytes.push_back(result->bytes());
+      result->fill([](Index) { return NAN; });
+    }
+    return bytes;
+  };
+  const auto first = take_results();
   if (kernel.launch(&kernel, &test.problem, &crowd, nullptr) != FMHA_OK) return INFINITY;
-  return test.out.bytes() == bytes ? error : INFINITY;
+  return take_results() == first ? error : INFINITY;
+}
+
+double error_of(const fmha_kernel& kernel, uint64_t seed, int& caught) {
+  switch (kernel.op) {
+    case FMHA_OP_ATTENTION: return error_of<AttentionCase>(kernel, seed, caught);
+    case FMHA_OP_MATMUL: return error_of<MatmulCase>(kernel, seed, caught);
+  }
+  std::abort();
 }
 
 }  // namespace
@@ -101,9 +80,7 @@ int main(int argc, char** argv) {
 #endif
     double worst = 0;
     for (uint64_t seed = i << 20; seed < (i << 20) + cases; ++seed, ++checked) {
-      const double error = kernel.op == FMHA_OP_MATMUL
-                               ? error_of<MatmulCase>(kernel, seed, caught)
-                               : error_of<AttentionCase>(kernel, seed, caught);
+      const double error = error_of(kernel, seed, caught);
       worst = std::max(worst, error);
       if (error <= 1) continue;
       ++failures;

@@ -14,16 +14,6 @@ namespace fmha::cpu {
 constexpr fmha_dtypes kConvertibleFloats =
     only(FMHA_FLOAT16, FMHA_BFLOAT16, FMHA_FLOAT32, FMHA_FLOAT64);
 
-// What an operation's kernels of one dtype have in common. The fields are fmha_kernel's.
-struct Operation {
-  fmha_op op;
-  fmha_dtype dtype;
-  const void* dtypes;
-  int32_t head_dim = 0, head_dim_v = 0;
-  uint32_t features = 0;
-  decltype(fmha_kernel::launch) launch;
-};
-
 struct Instance {
   const char *name, *arch;
   Isa isa;
@@ -43,11 +33,22 @@ const Routines& routines_of(const fmha_kernel* kernel) {
   return *static_cast<const Routines*>(instance_of(kernel).routines);
 }
 
-// A kernel serves every problem that its record allows.
-inline int32_t rate(const fmha_kernel* kernel, const fmha_problem*, const fmha_device_info*,
-                    fmha_message*) {
+// For a kernel that serves every problem that its record allows.
+inline int32_t rate_by_isa(const fmha_kernel* kernel, const fmha_problem*, const fmha_device_info*,
+                           fmha_message*) {
   return instance_of(kernel).rating;
 }
+
+// What an operation's kernels of one dtype have in common. The fields are fmha_kernel's.
+struct Operation {
+  fmha_op op;
+  fmha_dtype dtype;
+  const void* dtypes;
+  int32_t head_dim = 0, head_dim_v = 0;
+  uint32_t features = 0;
+  decltype(fmha_kernel::rate) rate = rate_by_isa;
+  decltype(fmha_kernel::launch) launch;
+};
 
 constexpr fmha_kernel record_of(const Operation& operation, const Instance& instance) {
   return {.name = instance.name,
@@ -60,7 +61,7 @@ constexpr fmha_kernel record_of(const Operation& operation, const Instance& inst
           .features = operation.features,
           .tile = {instance.tile.rows, instance.tile.columns, instance.tile.depth},
           .pipeline = instance.pipeline,
-          .rate = rate,
+          .rate = operation.rate,
           .launch = operation.launch,
           .instance = &instance,
           .writes_to_host = 0};
