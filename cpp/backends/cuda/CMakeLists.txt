@@ -14,13 +14,20 @@ set(targets_sm90 -gencode=arch=compute_90a,code=sm_90a)
 # The PTX serves every newer card.
 set(targets_sm80 -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
 
-file(GLOB families CONFIGURE_DEPENDS */family.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${families} records.py)
+file(GLOB_RECURSE recipes CONFIGURE_DEPENDS *.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${recipes})
+
+# Each library takes from this what its kernels need.
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
+list(REMOVE_ITEM host_sources host/plugin.cpp)
+add_library(fmha_cuda_host STATIC ${host_sources})
+target_link_libraries(fmha_cuda_host PUBLIC fmha_headers)
+target_include_directories(fmha_cuda_host PUBLIC .)
+target_include_directories(fmha_cuda_host SYSTEM PUBLIC "${FMHA_CUDA_INCLUDE}")
 
 foreach(arch IN LISTS FMHA_CUDA_ARCHS)
   fmha_generate_instances(${arch} generated)
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/generated/${arch}")
-  include("${folder}/sources.cmake")
 
   set(fatbins "")
   list(FILTER generated INCLUDE REGEX "\\.cu$")
@@ -36,10 +43,8 @@ foreach(arch IN LISTS FMHA_CUDA_ARCHS)
     list(APPEND fatbins "${fatbin}")
   endforeach()
 
-  fmha_add_plugin(${arch} host/driver.cpp host/launch.cpp host/plugin.cpp host/runtime.cpp
-                  ${family_sources} "${folder}/kernels.cpp")
+  fmha_add_plugin(${arch} host/plugin.cpp "${folder}/kernels.cpp")
+  target_link_libraries(fmha_${arch} PRIVATE fmha_cuda_host)
   set_source_files_properties("${folder}/kernels.cpp" PROPERTIES OBJECT_DEPENDS "${fatbins}")
   target_compile_options(fmha_${arch} PRIVATE "-Wa,-I${folder}")
-  target_include_directories(fmha_${arch} PRIVATE .)
-  target_include_directories(fmha_${arch} SYSTEM PRIVATE "${FMHA_CUDA_INCLUDE}")
 endforeach()

@@ -1,16 +1,22 @@
 """Writes one source file for each GPU function in the manifest, and the table of kernels."""
 
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from manifest import Field, Instance, one_of, run_generator, sizes
-from records import DTYPES, Function, Kernel
+from records import ARCHS, DTYPES, Function, Kernel, Recipe, initialiser
 
-FAMILIES = {
-    path.parent.name: importlib.import_module(f"{path.parent.name}.family")
-    for path in sorted(Path(__file__).parent.glob("*/family.py"))
-}
+# Each recipe, with the namespace of its folder.
+RECIPES: list[tuple[Recipe, str]] = [
+    (recipe, f"{family}::{operation}")
+    for *_, family, operation, _ in sorted(
+        p.parts for p in Path(__file__).parent.glob("*/*/recipe.py")
+    )
+    for recipe in importlib.import_module(f"{family}.{operation}.recipe").RECIPES
+]
+BY_ENTRY = {(recipe.family, recipe.op): (recipe, host) for recipe, host in RECIPES}
 
 
 def head_dim(value: object) -> int:
@@ -20,9 +26,9 @@ def head_dim(value: object) -> int:
 
 
 FIELDS = {
-    "family": Field(one_of(*FAMILIES)),
-    "op": Field(one_of("attention", "matmul"), "attention"),
-    "arch": Field(one_of("sm80", "sm90"), None),
+    "family": Field(one_of(*sorted({family for family, _ in BY_ENTRY}))),
+    "op": Field(one_of(*sorted({op for _, op in BY_ENTRY})), "attention"),
+    "arch": Field(one_of(*ARCHS), None),
     "dtype": Field(one_of(*DTYPES)),
     "head_dim": Field(head_dim, None),
     "head_dim_v": Field(head_dim, None),
@@ -31,53 +37,94 @@ FIELDS = {
     "stages": Field(one_of(1, 2, 3, 4, 5, 6), None),
     "options": Field(one_of(False, True), None),
 }
-for family in FAMILIES.values():
-    FIELDS |= family.FIELDS
+
+
+class Row(NamedTuple):
+    """A kernel in the table."""
+
+    kernel: Kernel
+    op: str
+    host: str  # the namespace of its `rate` and `launch`
+
+
+def listed_rows(instances: Sequence[Instance], arch: str) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for instance in instances:
+        family, op = instance["family"], instance["op"]
+        if instance["arch"] not in (None, arch):
+            continue
+        if (family, op) not in BY_ENTRY:
+            raise instance.error("op", f"the {family} family has no {op}")
+        recipe, host = BY_ENTRY[family, op]
+        if arch in recipe.archs:
+            row = Row(recipe.kernel(instance, arch), op, host)
+            if rows.setdefault(row.kernel.name, row) != row:
+                raise instance.error("family", f"another entry is also named {row.kernel.name}")
+    if not rows:
+        raise instances[0].error("family", f"no entry is for {arch}")
+    return list(rows.values())
 
 
 def braces(values: Iterable[object]) -> str:
     return "{" + ", ".join(map(str, values)) + "}"
 
 
-def device_source(function: Function) -> str:
-    return f'#include "{function.header}"\n\nnamespace fmha::cuda {{\n{function.definition}\n}}\n'
+def device_source(f: Function) -> str:
+    bounds = f"{f.threads}, {f.resident_blocks}" if f.resident_blocks else f.threads
+    return f"""#include "{f.header}"
+
+namespace fmha::cuda {{
+using Body = {f.body};
+static_assert(Body::kSharedBytes <= {f.shared_bytes});
+template <class Params> Params parameter_of(void (*)(const Params&));
+extern "C" __global__ void __launch_bounds__({bounds})
+{f.name}(const __grid_constant__ decltype(parameter_of(Body::run)) params) {{ Body::run(params); }}
+}}
+"""
 
 
-def table(kernels: Sequence[Kernel], functions: Iterable[str], arch: str) -> str:
-    lines = ['#include "host/kernels.hpp"', "namespace fmha::cuda {"]
-    lines += [f"FMHA_EMBED({name});" for name in functions]
-    for host in dict.fromkeys(kernel.host for kernel in kernels):
-        lines.append(f"namespace {host} {{ RateKernel rate; LaunchKernel launch; }}")
-    records = []
-    for k in kernels:
+def record(row: Row, arch: str) -> str:
+    k = row.kernel
+    return initialiser(
+        name=f'"{k.name}"',
+        arch=f'"{arch}"',
+        op=f"FMHA_OP_{row.op.upper()}",
+        dtype=f"FMHA_{DTYPES[k.dtype]}",
+        head_dim=k.head_dim,
+        head_dim_v=k.head_dim_v,
+        features=k.features,
+        tile=braces(k.tile),
+        pipeline=f'"{k.pipeline}"',
+        rate=f"{row.host}::rate",
+        launch=f"{row.host}::launch",
+        instance=f"functions_{k.name}",
+        writes_to_host=k.writes_to_host,
+    )
+
+
+def table(rows: Sequence[Row], functions: Iterable[Function], arch: str) -> Iterator[str]:
+    yield '#include "host/kernels.hpp"'
+    yield "namespace fmha::cuda {"
+    for f in functions:
+        yield f"FMHA_EMBED({f.name}, {f.threads}, {f.resident_blocks}, {f.shared_bytes});"
+    for host in dict.fromkeys(row.host for row in rows):
+        yield f"namespace {host} {{ RateKernel rate; LaunchKernel launch; }}"
+    for k, _, _ in rows:
         used = braces(f"&function_{function.name}" for function in k.functions)
-        lines.append(f"static const Instance instance_{k.name}{{{used}, {braces(k.config)}}};")
-        identity = [f'"{k.name}"', f'"{arch}"', k.op, DTYPES[k.dtype], k.head_dim, k.head_dim_v]
-        shape = [k.features, braces(k.tile), f'"{k.pipeline}"']
-        code = [f"{k.host}::rate", f"{k.host}::launch", f"&instance_{k.name}"]
-        records.append(braces([*identity, *shape, *code, int(k.writes_to_host)]) + ",")
-    lines += ["static const fmha_kernel table[] = {", *records, "{}};"]
-    lines.append(f"std::span<const fmha_kernel> kernels() {{ return {{table, {len(kernels)}}}; }}")
-    return "\n".join([*lines, "}", ""])
+        yield f"static Function* const functions_{k.name}[] = {used};"
+    yield "static const fmha_kernel table[] = {"
+    yield from (f"{record(row, arch)}," for row in rows)
+    yield "};"
+    yield "std::span<const fmha_kernel> kernels() { return table; }"
+    yield "}\n"
 
 
 def generate(instances: Sequence[Instance], arch: str) -> dict[str, str]:
-    kernels: dict[str, Kernel] = {}
-    sources: dict[str, None] = {}
-    for instance in instances:
-        family = FAMILIES[instance["family"]]
-        if arch in family.ARCHS and instance["arch"] in (None, arch):
-            kernel = family.kernel(instance, arch)
-            if kernels.setdefault(kernel.name, kernel) != kernel:
-                raise instance.error("family", f"another entry is also named {kernel.name}")
-            sources |= dict.fromkeys(family.SOURCES)
-    if not kernels:
-        raise instances[0].error("family", f"no entry is for {arch}")
-    functions = {f.name: f for kernel in kernels.values() for f in kernel.functions}
+    rows = listed_rows(instances, arch)
+    functions = {f.name: f for row in rows for f in row.kernel.functions}
     return {
         **{f"{name}.cu": device_source(function) for name, function in functions.items()},
-        "kernels.cpp": table(list(kernels.values()), functions, arch),
-        "sources.cmake": f"set(family_sources {' '.join(sources)})\n",
+        "kernels.cpp": "\n".join(table(rows, functions.values(), arch)),
     }
 
 

@@ -1,40 +1,63 @@
-"""What a kernel family's `family.py` tells the generator.
+"""What an operation's folder tells the generator.
 
-A family is a folder. Its module has `ARCHS`, the libraries that hold it; `FIELDS`, its own
-manifest fields, each with a default; `SOURCES`, its host files; and `kernel(instance, arch)`.
+Each folder FAMILY/OPERATION has a `recipe.py`, whose `RECIPES` lists its `Recipe`s, and host code
+that defines `rate` and `launch` in the namespace fmha::cuda::FAMILY::OPERATION.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-DTYPES = {"fp16": "FMHA_FLOAT16", "bf16": "FMHA_BFLOAT16", "fp32": "FMHA_FLOAT32"}
-DTYPES["fp64"] = "FMHA_FLOAT64"
-# The element types of device/numeric.cuh.
+from manifest import Instance
+
+ARCHS = ("sm80", "sm90")
+# A manifest's names for the float dtypes, with their enumerators and their types in numeric.cuh.
+DTYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64"}
 ELEMENTS = {"fp16": "Float16", "bf16": "BFloat16", "fp32": "float", "fp64": "double"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Function:
     """One `extern "C" __global__` function, compiled alone. Kernels may share one."""
 
     name: str
     header: str
-    definition: str  # placed in namespace fmha::cuda
+    body: str  # a class with `kSharedBytes` and a static `run`, which takes one parameter
+    threads: int  # in a block, at most
+    resident_blocks: int = 0  # that must fit on a multiprocessor; 0 leaves it to the compiler
+    shared_bytes: int = 0  # dynamic
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """One `fmha_kernel`. Its `instance` is a `fmha::cuda::Instance`."""
+    """One `fmha_kernel`. Its `launch` finds the functions in this order."""
 
     name: str
     dtype: str
-    head_dim: int
-    head_dim_v: int
+    features: str = "0"
+    head_dim: int = 0
+    head_dim_v: int = 0
     tile: Sequence[int]
     pipeline: str
-    host: str  # the namespace within fmha::cuda that defines `rate` and `launch`
     functions: Sequence[Function]
-    config: Sequence[int] = ()
-    features: str = "FMHA_ALL_FEATURES"
-    op: str = "FMHA_OP_ATTENTION"
     writes_to_host: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Turns each manifest entry with this `family` and `op` into a kernel for an arch."""
+
+    family: str
+    op: str
+    archs: Sequence[str] = ARCHS
+    kernel: Callable[[Instance, str], Kernel]
+
+
+def require_16_bits(instance: Instance) -> None:
+    if instance["dtype"] not in ("fp16", "bf16"):
+        raise instance.error("dtype", 'this family takes "fp16" and "bf16"')
+
+
+def initialiser(**fields: object) -> str:
+    """C++'s designated initialiser."""
+    values = {name: str(x).lower() if isinstance(x, bool) else x for name, x in fields.items()}
+    return "{" + ", ".join(f".{name} = {value}" for name, value in values.items()) + "}"

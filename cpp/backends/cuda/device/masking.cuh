@@ -18,6 +18,11 @@ FMHA_DEVICE Keys visible_keys(const Problem& p, int position, int kv_len) {
   return {max(begin, 0), min(end, kv_len)};
 }
 
+// The keys that some row at positions first to last sees. May be reversed.
+FMHA_DEVICE Keys keys_seen_by_any(const Problem& p, int first, int last, int kv_len) {
+  return {visible_keys(p, first, kv_len).begin, visible_keys(p, last, kv_len).end};
+}
+
 // The keys that every row at positions first to last sees: a tile within them needs no hiding.
 FMHA_DEVICE Keys keys_seen_by_all(const Problem& p, int first, int last, int kv_len) {
   return {visible_keys(p, last, kv_len).begin, visible_keys(p, first, kv_len).end};
@@ -30,7 +35,7 @@ FMHA_DEVICE uint32_t columns_before(int column) {
 }
 
 // Hides the scores outside each row's keys, NaN included. The tile starts at `first_key`.
-template <bool kLeftToo = true, int N>
+template <int N>
 FMHA_DEVICE void hide_outside(float (&s)[N], const Keys (&keys)[2], int first_key) {
 #pragma unroll
   for (int first = 0; first < N; first += 64) {
@@ -38,8 +43,8 @@ FMHA_DEVICE void hide_outside(float (&s)[N], const Keys (&keys)[2], int first_ke
     for (int row = 0; row < 2; ++row) {
       // Bits become predicates several at a time, which is cheaper than comparing each column.
       const int key = first_key + 2 * first;
-      const uint32_t shown = columns_before(keys[row].end - key) &
-                             ~(kLeftToo ? columns_before(keys[row].begin - key) : 0);
+      const uint32_t shown =
+          columns_before(keys[row].end - key) & ~columns_before(keys[row].begin - key);
 #pragma unroll
       for (int bit = 0; bit < 32; ++bit) {
         const int i = first + bit / 2 * 4 + 2 * row + bit % 2;
@@ -62,6 +67,17 @@ FMHA_DEVICE bool mask_shows(const fmha_tensor& mask, int64_t offset) {
     case FMHA_UINT64: return static_cast<const uint64_t*>(data)[offset];
     default: return static_cast<const uint8_t*>(data)[offset];
   }
+}
+
+// Then a key is shown if its byte is not zero, and several can be read at once.
+FMHA_DEVICE bool has_rows_of_bytes(const fmha_tensor& mask) {
+  return (mask.dtype == FMHA_BOOL || mask.dtype == FMHA_UINT8) && mask.stride[3] == 1;
+}
+
+// Bit i is set if byte i is not zero.
+FMHA_DEVICE uint32_t nonzero_bytes(uint32_t bytes) {
+  const uint32_t high_bits = (bytes | ((bytes & 0x7f7f7f7f) + 0x7f7f7f7f)) & 0x80808080;
+  return high_bits * 0x00204081 >> 28;
 }
 
 // Hides the scores whose bit is clear. Bit c % 32 of shown[row][c / 32] stands for column c.

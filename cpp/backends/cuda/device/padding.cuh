@@ -23,7 +23,7 @@ FMHA_DEVICE Span padding_span(const Problem& p, int64_t index) {
 template <class T>
 FMHA_DEVICE void clear_padding(const Problem& p, int64_t warp, int64_t warps) {
   using Lse = decltype(widen(T{}));
-  if (!present(p.seqstart_q) && !present(p.q_eff_lens) && p.max_q_len == p.q.shape[2]) return;
+  if (!p.may_have_padding()) return;
   const int channels = p.out.shape[3];
 #pragma unroll 1
   for (int64_t first = 0; first <= p.sequences; first += 32) {

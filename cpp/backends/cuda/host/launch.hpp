@@ -1,53 +1,46 @@
-// What every kernel family's host code builds on.
+// What the host code of every operation builds on.
 #pragma once
 
 #include <atomic>
 
-#include "device/problem.hpp"
 #include "fmha/message.hpp"
 #include "fmha/plugin.h"
+#include "fmha/tensor.hpp"
 #include "host/driver.hpp"
 
 namespace fmha::cuda {
 
-// An embedded GPU function, loaded on each device at its first launch there.
+// An embedded GPU function, loaded on each device at its first launch there. records.py explains
+// the numbers.
 struct Function {
   const char* name;
   const unsigned char* fatbin;
+  uint32_t threads, resident_blocks, shared_bytes;
   std::atomic<CUfunction> loaded[kMaxDevices];
 };
 
-// A kernel's `functions` and `config`, as its family's generator listed them.
-struct Instance {
-  Function* functions[6];
-  int32_t config[8];
-};
-
-inline const Instance& instance_of(const fmha_kernel* kernel) {
-  return *static_cast<const Instance*>(kernel->instance);
+// A kernel's functions are in the order that its recipe gave.
+inline Function& function_of(const fmha_kernel* kernel, int index = 0) {
+  return *static_cast<Function* const*>(kernel->instance)[index];
 }
+
+// Such a kernel outranks its sm80 twin, which the driver would have to compile from PTX.
+bool is_for_hopper(const fmha_kernel* kernel);
 
 struct Grid {
   uint32_t blocks[3] = {1, 1, 1};
-  uint32_t threads = 0;
-  uint32_t shared_bytes = 0;  // dynamic, up to the device's limit
-  uint32_t cluster = 1;       // blocks along the first axis
-  // May start before the stream's previous kernel has ended. The function must then run
-  // `griddepcontrol.wait` before it touches global memory. Needs sm90.
+  uint32_t threads = 0;  // if fewer than the function's
+  uint32_t cluster = 1;  // blocks along the first axis
+  // May start before the stream's previous kernel has ended. The function must then call
+  // `await_previous_kernel` before it touches global memory. Needs sm90.
   bool overlaps_previous = false;
 };
 
-// Queues a function of one parameter on the call's stream.
-fmha_status enqueue(Function& function, const Grid& grid, const void* parameter,
-                    const fmha_call* call, fmha_message* error);
-
-// Fills in `problem`, with every tensor on the GPU. False means FMHA_OUT_OF_MEMORY.
-bool stage(const fmha_attention& attention, fmha_call* call, Problem& problem);
+// Queues a function on the call's stream.
+fmha_status enqueue(Function& function, const Grid& grid, const void* params, const fmha_call* call,
+                    fmha_message* error);
 
 // Whether each row (last axis) is contiguous and starts on a 16-byte boundary.
 bool has_aligned_rows(const fmha_tensor& tensor);
-
-// Declines, returning 0, unless q, k, v and out have aligned rows of whole 16-byte pieces.
-int32_t accept_aligned_rows(const fmha_attention& attention, fmha_message* why);
 
 }  // namespace fmha::cuda

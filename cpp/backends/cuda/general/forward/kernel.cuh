@@ -1,0 +1,242 @@
+// The attention kernel that takes every dtype, head dim, stride and option, without tensor cores.
+#pragma once
+
+#include "device/chains.cuh"
+#include "general/shared/panel.cuh"
+#include "split_kv/work.cuh"
+
+namespace fmha::cuda::general::forward {
+
+using split_kv::Params;
+using split_kv::Row;
+using split_kv::Work;
+
+// A warp keeps the same rows in both products and in the softmax between them. There, a team of
+// neighbouring lanes takes each row.
+template <class T, int kRows, int kDimV>
+class Kernel {
+  using Real = RealOf<T>;
+  using Partial = PartialSoftmax<Real>;
+  static constexpr int M = kRows / 16, kKeys = kWidth, kTeam = kThreads / kRows;
+  static constexpr int kPanels = (kDimV + kWidth - 1) / kWidth;
+
+  struct Shared {
+    Panel<Real, kRows> left;                                // queries, then scores and weights
+    Panel<Real, kKeys> right;                               // keys, then values
+    const T *queries[kRows], *keys[kKeys], *values[kKeys];  // rows; null past the last key
+    Real factor[kRows];
+  };
+
+  struct EarlierChains {
+    Carry<Real, kPanels * M * 4> out;
+    Partial softmax;
+  };
+
+ public:
+  static constexpr int kSharedBytes = sizeof(Shared);
+
+  static FMHA_DEVICE void run(const Params& params) {
+    extern __shared__ __align__(128) unsigned char memory[];
+    __shared__ Work work;
+    if (!split_kv::claim_work<T>(params, work, [] {})) return;
+    Kernel block(params, work, *reinterpret_cast<Shared*>(memory));
+    EarlierChains earlier;
+    in_chains<kChainTerms<T>>(
+        work.keys.begin, work.keys.end,
+        [&](int first, int last) {
+#pragma unroll 1
+          for (int key = first; key < last; key += kKeys) block.attend_tile(key);
+        },
+        [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
+    block.store();
+  }
+
+ private:
+  FMHA_DEVICE Kernel(const Params& params, const Work& work, Shared& shared)
+      : params_(params), p_(params.problem), work_(work), shared_(shared) {
+    if (member() == 0) {
+      shared.queries[team()] = static_cast<const T*>(p_.q.data) + work.row_offset(p_.q, team_row());
+    }
+  }
+
+  static FMHA_DEVICE int team() { return threadIdx.x / kTeam; }
+  static FMHA_DEVICE int member() { return threadIdx.x % kTeam; }
+  FMHA_DEVICE Row team_row() const { return work_.row(params_.partition, team()); }
+  FMHA_DEVICE bool has_rows() const { return threadIdx.x / 32 * 2 * M < work_.rows; }
+
+  template <class Join>
+  static FMHA_DEVICE Real across_team(Real x, Join join) {
+#pragma unroll
+    for (int step = 1; step < kTeam; step *= 2) x = join(x, __shfl_xor_sync(kAllLanes, x, step));
+    return x;
+  }
+
+  template <int kCount>
+  static FMHA_DEVICE void fill(Panel<Real, kCount>& panel, const T* const (&rows)[kCount],
+                               const fmha_tensor& t, int first_channel) {
+    const int channels = int(t.shape[3]) - first_channel;
+    panel.fill([&](int row, int c) {
+      return rows[row] && c < channels ? rows[row] + (first_channel + c) * t.stride[3] : nullptr;
+    });
+  }
+
+  FMHA_DEVICE void attend_tile(int key) {
+    find_keys(key);
+    multiply_keys();
+    if (has_rows()) weigh(key);
+    multiply_values(min(work_.keys.end - key, kKeys));
+  }
+
+  FMHA_DEVICE void set_aside(EarlierChains& earlier) {
+    earlier.out.take_from(out_[0][0]);
+    earlier.softmax = softmax_;
+    softmax_.sum = 0;
+  }
+
+  FMHA_DEVICE void take_back(EarlierChains& earlier) {
+    const Real factor = softmax_.add(earlier.softmax);
+    __syncwarp();
+    if (member() == 0) shared_.factor[team()] = factor;
+    __syncwarp();
+    earlier.out.add_to(out_[0][0],
+                       [&](int i) { return shared_.factor[thread_row() * M + i / 4 % M]; });
+  }
+
+  FMHA_DEVICE void find_keys(int first_key) {
+    if (threadIdx.x >= 2 * kKeys) return;
+    const bool values = threadIdx.x >= kKeys;
+    const fmha_tensor& t = values ? p_.v : p_.k;
+    const int key = first_key + threadIdx.x % kKeys;
+    (values ? shared_.values : shared_.keys)[threadIdx.x % kKeys] =
+        key < work_.keys.end
+            ? static_cast<const T*>(work_.origins[values]) + work_.key_offset(params_, t, key)
+            : nullptr;
+  }
+
+  FMHA_DEVICE void multiply_keys() {
+    Real products[M][4] = {};
+    const int channels = p_.q.shape[3];
+    for (int channel = 0; channel < channels; channel += kWidth) {
+      __syncthreads();
+      fill(shared_.left, shared_.queries, p_.q, channel);
+      fill(shared_.right, shared_.keys, p_.k, channel);
+      __syncthreads();
+      if (!has_rows()) continue;
+      Real sum[M][4] = {};
+      multiply_transposed(sum, shared_.left, shared_.right, min(channels - channel, kWidth));
+#pragma unroll
+      for (int i = 0; i < 4 * M; ++i) products[i / 4][i % 4] += sum[i / 4][i % 4];
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 4 * M; ++i) {
+      shared_.left.at[thread_row() * M + i / 4][thread_column() + 16 * (i % 4)] =
+          products[i / 4][i % 4];
+    }
+    __syncwarp();
+  }
+
+  FMHA_DEVICE void weigh(int first_key) {
+    const Row row = team_row();
+    const RowLogits<Real> logits(p_, work_.sequence, row.head, row.index, work_.diagonal);
+    const Keys visible = visible_keys(p_, row.index + work_.diagonal, work_.keys.end);
+    const int64_t mask_offset = offset_of(p_.mask, work_.sequence, row.head, row.index);
+    Real* scores = shared_.left.at[team()];
+
+    Real top = -kInfinity;
+#pragma unroll 1
+    for (int column = member(); column < kKeys; column += kTeam) {
+      const int key = first_key + column;
+      const bool seen =
+          key >= visible.begin && key < visible.end &&
+          (!present(p_.mask) || mask_shows(p_.mask, mask_offset + key * p_.mask.stride[3]));
+      const Real logit = seen ? logits.of(p_, scores[column], key) : -kInfinity;
+      scores[column] = logit;
+      top = fmax(top, logit);
+    }
+    const Real factor = softmax_.raise(across_team(top, [](Real a, Real b) { return fmax(a, b); }));
+    if (member() == 0) shared_.factor[team()] = factor;
+
+    Real sum = 0;
+#pragma unroll 4
+    for (int column = member(); column < kKeys; column += kTeam) {
+      sum += scores[column] = softmax_.weight(scores[column]);
+    }
+    softmax_.sum += across_team(sum, [](Real a, Real b) { return a + b; });
+  }
+
+  FMHA_DEVICE void multiply_values(int keys) {
+#pragma unroll 1
+    for (int panel = 0; panel * kWidth < p_.v.shape[3]; ++panel) {
+      __syncthreads();
+      fill(shared_.right, shared_.values, p_.v, panel * kWidth);
+      __syncthreads();
+      if (!has_rows()) continue;
+      Real sum[M][4] = {};
+      multiply(sum, shared_.left, shared_.right, keys);
+      // A register array takes only constant indices.
+#pragma unroll
+      for (int known = 0; known < kPanels; ++known) {
+        if (known != panel) continue;
+#pragma unroll
+        for (int i = 0; i < 4 * M; ++i) {
+          Real& out = out_[known][i / 4][i % 4];
+          out = out * shared_.factor[thread_row() * M + i / 4] + sum[i / 4][i % 4];
+        }
+      }
+    }
+  }
+
+  FMHA_DEVICE void store() {
+    const split_kv::Partition& partition = params_.partition;
+    const bool is_split = work_.is_split();
+    __syncwarp();
+    if (member() == 0 && team() < work_.rows) {
+      const Row row = team_row();
+      if (is_split) {
+        static_cast<Partial*>(partition.partial_softmax)[work_.partial_index(partition, team())] =
+            softmax_;
+      } else {
+        shared_.factor[team()] =
+            softmax_.finish(p_, work_.q.batch, row.head, work_.q.start + row.index, true);
+      }
+    }
+    __syncwarp();
+
+    const int channels = p_.out.shape[3];
+#pragma unroll
+    for (int m = 0; m < M; ++m) {
+      const int r = thread_row() * M + m;
+      if (r >= work_.rows) break;
+      if (is_split) {
+        Real* to = static_cast<Real*>(partition.partial_out) +
+                   work_.partial_index(partition, r) * channels;
+        for_channels(m, [&](int channel, Real value) { to[channel] = value; });
+      } else {
+        T* to = static_cast<T*>(p_.out.data) + work_.row_offset(p_.out, work_.row(partition, r));
+        const Real factor = shared_.factor[r];
+        for_channels(m, [&](int channel, Real value) {
+          to[channel * p_.out.stride[3]] = narrow<T>(value * factor);
+        });
+      }
+    }
+  }
+
+  template <class Body>
+  FMHA_DEVICE void for_channels(int m, Body body) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kPanels; ++i) {
+      const int channel = i / 4 * kWidth + 4 * thread_column() + i % 4;
+      if (channel < int(p_.out.shape[3])) body(channel, out_[i / 4][m][i % 4]);
+    }
+  }
+
+  const Params& params_;
+  const Problem& p_;
+  const Work& work_;
+  Shared& shared_;
+  Partial softmax_ = Partial::empty();
+  Real out_[kPanels][M][4] = {};
+};
+
+}  // namespace fmha::cuda::general::forward

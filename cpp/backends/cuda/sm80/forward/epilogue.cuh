@@ -1,0 +1,101 @@
+// From a warp's accumulator to the output, or to the partial results of a split.
+#pragma once
+
+#include "device/softmax.cuh"
+#include "split_kv/work.cuh"
+
+namespace fmha::cuda::sm80::forward {
+
+using split_kv::Params;
+using split_kv::Row;
+using split_kv::Work;
+using Partial = PartialSoftmax<float>;
+
+// Stores 16 rows from `tile_row` on, and 2 N channels from `first_channel` on.
+template <class T, int N>
+FMHA_DEVICE void store_rows(const Params& params, const Work& work, int tile_row, int first_channel,
+                            const float (&out)[N], const Partial (&softmax)[2]) {
+  const auto& [p, partition] = params;
+  const int channels = p.out.shape[3], channel = first_channel + first_column();
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int r = tile_row + first_row() + 8 * half;
+    if (r >= work.rows) continue;
+    if (work.is_split()) {
+      const int64_t index = work.partial_index(partition, r);
+      if (channel == 0) static_cast<Partial*>(partition.partial_softmax)[index] = softmax[half];
+      float* to = static_cast<float*>(partition.partial_out) + index * channels + channel;
+#pragma unroll
+      for (int i = 2 * half; i < N; i += 4) {
+        if (column_of(i) < channels - channel) {
+          *reinterpret_cast<float2*>(to + column_of(i)) = {out[i], out[i + 1]};
+        }
+      }
+      continue;
+    }
+    const Row row = work.row(partition, r);
+    const auto [factor, lse] =
+        total_of(softmax[half].reference, softmax[half].sum, sink_of(p, row.head));
+    if (channel == 0 && present(p.lse)) {
+      static_cast<float*>(p.lse.data)[work.row_offset(p.lse, row)] = lse;
+    }
+    T* to = static_cast<T*>(p.out.data) + work.row_offset(p.out, row) + channel;
+#pragma unroll
+    for (int i = 2 * half; i < N; i += 4) {
+      if (column_of(i) < channels - channel) {
+        *reinterpret_cast<uint32_t*>(to + column_of(i)) =
+            pack_means<T>(out[i] * factor, out[i + 1] * factor);
+      }
+    }
+  }
+}
+
+// What kWarps warps hold that took the same 16 rows and different keys.
+template <int kWarps, int N>
+struct WarpResults {
+  float2 out[kWarps][N / 2][32];
+  Partial softmax[kWarps][2][8];
+};
+
+// Joins them through shared memory that is no longer in use. Each warp stores some channels.
+template <class T, int kWarps, int N>
+FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
+                                WarpResults<kWarps, N>& results, const float (&out)[N],
+                                const Partial (&softmax)[2]) {
+  constexpr int kShare = N / kWarps;
+  const int warp = threadIdx.x / 32;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (8 * half >= work.rows) break;
+#pragma unroll
+    for (int i = 2 * half; i < N; i += 4) results.out[warp][i / 2][lane()] = {out[i], out[i + 1]};
+    if (first_column() == 0) results.softmax[warp][half][first_row()] = softmax[half];
+  }
+  __syncthreads();
+
+  Partial total[2] = {Partial::empty(), Partial::empty()};
+  float joined[kShare] = {};
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    if (8 * half >= work.rows) break;
+    Partial parts[kWarps];
+#pragma unroll
+    for (int w = 0; w < kWarps; ++w) {
+      parts[w] = results.softmax[w][half][first_row()];
+      total[half].reference = fmaxf(total[half].reference, parts[w].reference);
+    }
+#pragma unroll
+    for (int w = 0; w < kWarps; ++w) {
+      const float factor = total[half].add(parts[w]);
+#pragma unroll
+      for (int i = 2 * half; i < kShare; i += 4) {
+        const float2 pair = results.out[w][(warp * kShare + i) / 2][lane()];
+        joined[i] += factor * pair.x;
+        joined[i + 1] += factor * pair.y;
+      }
+    }
+  }
+  store_rows<T>(params, work, 0, 2 * warp * kShare, joined, total);
+}
+
+}  // namespace fmha::cuda::sm80::forward

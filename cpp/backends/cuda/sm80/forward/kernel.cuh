@@ -1,0 +1,242 @@
+// Attention on mma.sync. The warps of a block share out its rows or, when there are only 16 of
+// those, its keys. Tiles of k and v arrive in turn through a ring in shared memory.
+#pragma once
+
+#include "device/scores.cuh"
+#include "sm80/forward/epilogue.cuh"
+#include "sm80/forward/loader.cuh"
+#include "sm80/shared/mask.cuh"
+
+namespace fmha::cuda::sm80::forward {
+
+// recipe.py chooses the numbers.
+struct Shape {
+  int d, dv;
+  int rows, keys;  // in a tile
+  int warps;
+  int stages;    // buffers for each of k and v
+  bool options;  // if not: a positive scale, and no pages, mask, bias, ALiBi or softcap
+};
+
+template <class T, Shape kShape>
+class Kernel {
+  static constexpr int kDim = kShape.d, kDimV = kShape.dv, kRows = kShape.rows, kKeys = kShape.keys;
+  static constexpr int kWarps = kShape.warps, kStages = kShape.stages;
+  static constexpr bool kOptions = kShape.options;
+  static constexpr bool kSharesKeys = kRows == 16;
+  static constexpr int kWarpRows = kSharesKeys ? 16 : kRows / kWarps;
+  static constexpr int kWarpKeys = kSharesKeys ? kKeys / kWarps : kKeys;
+  static constexpr int M = kWarpRows / 16;
+  static constexpr bool kKeepsQueries = M * kDim <= (kSharesKeys ? 64 : 128);
+  static_assert(M == 1 || !kOptions);
+
+  using QueryTile = Tile<kRows, kDim>;
+  using KeyTile = Tile<kKeys, kDim>;
+  using ValueTile = Tile<kKeys, kDimV>;
+  using Results = WarpResults<kWarps, kDimV / 2>;
+  using Softmax = OnlineSoftmax<T, kOptions>;
+  using Scores = float[M][kWarpKeys / 2];
+  static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
+
+ public:
+  static constexpr int kSharedBytes = QueryTile::kBytes + kStages * kStageBytes;
+  static_assert(!kSharesKeys || sizeof(Results) <= kSharedBytes);
+
+  static FMHA_DEVICE void run(const Params& params) {
+    extern __shared__ __align__(128) unsigned char memory[];
+    __shared__ Work work;
+    const auto warm_cache = [&] {
+      if constexpr (kSharesKeys) prefetch_keys<T, kDim, kDimV>(params, work);
+    };
+    if (!split_kv::claim_work<T>(params, work, warm_cache)) return;
+    Kernel block(params, work, shared_address(memory));
+    block.attend();
+    if (params.partition.fills_card) admit_next_kernel();
+    block.store(memory);
+  }
+
+ private:
+  FMHA_DEVICE Kernel(const Params& params, const Work& work, uint32_t memory)
+      : params_(params), p_(params.problem), work_(work), memory_(memory) {}
+
+  static FMHA_DEVICE int warp_row() { return kSharesKeys ? 0 : threadIdx.x / 32 * kWarpRows; }
+  static FMHA_DEVICE int warp_key() { return kSharesKeys ? threadIdx.x / 32 * kWarpKeys : 0; }
+
+  FMHA_DEVICE Row own_row(int m, int half) const {
+    return work_.row(params_.partition, warp_row() + 16 * m + 8 * half + first_row());
+  }
+
+  FMHA_DEVICE QueryTile query_tile() const { return {memory_ + kStages * kStageBytes}; }
+  FMHA_DEVICE KeyTile key_tile(int stage) const { return {memory_ + stage * kStageBytes}; }
+  FMHA_DEVICE ValueTile value_tile(int stage) const {
+    return {memory_ + stage * kStageBytes + KeyTile::kBytes};
+  }
+
+  FMHA_DEVICE void fetch_keys(int key, int stage) const {
+    load_keys<T, kWarps, kOptions, false>(params_, work_, key, key_tile(stage));
+  }
+  FMHA_DEVICE void fetch_values(int key, int stage) const {
+    load_keys<T, kWarps, kOptions, true>(params_, work_, key, value_tile(stage));
+  }
+
+  // The oldest tile has arrived, and the one before it is free. A warp that has keys of its own
+  // also loads them itself, and need not wait for the others.
+  static FMHA_DEVICE void await_tile() {
+    await_copies<2 * kStages - 2>();
+    if constexpr (kSharesKeys) {
+      __syncwarp();
+    } else {
+      __syncthreads();
+    }
+  }
+
+  FMHA_DEVICE void prepare() {
+    load_queries<T, kWarps>(params_, work_, query_tile());
+    commit_copies();
+#pragma unroll 1
+    for (int stage = 0; stage < kStages; ++stage) {
+      fetch_keys(work_.keys.begin + stage * kKeys, stage);
+      if (stage < kStages - 1) fetch_values(work_.keys.begin + stage * kKeys, stage);
+    }
+    if constexpr (kOptions) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Row row = own_row(0, half);
+        options_[half] = row_options(p_, work_.sequence, row.head, row.index, work_.diagonal);
+      }
+    }
+    await_copies<2 * kStages - 1>();
+    __syncthreads();
+    if constexpr (kKeepsQueries) {
+#pragma unroll
+      for (int step = 0; step < kDim / 16; ++step) {
+        query_tile().load_left(queries_[step], warp_row(), step);
+      }
+    }
+  }
+
+  FMHA_DEVICE void attend() {
+    prepare();
+    EarlierChains<kDimV / 2> earlier[M];
+    int stage = 0;
+    in_chains<kKeys / kWarpKeys * kChainTerms<T>>(
+        work_.keys.begin, work_.keys.end,
+        [&](int first, int last) {
+#pragma unroll 1
+          for (int key = first; key < last; key += kKeys, stage = (stage + 1) % kStages) {
+            attend_tile(key, stage);
+          }
+        },
+        [&] {
+#pragma unroll
+          for (int m = 0; m < M; ++m) softmax_[m].set_aside(out_[m], earlier[m]);
+        },
+        [&] {
+#pragma unroll
+          for (int m = 0; m < M; ++m) softmax_[m].take_back(out_[m], earlier[m]);
+        });
+  }
+
+  FMHA_DEVICE void attend_tile(int key, int stage) {
+    const int own_key = key + warp_key();
+    await_tile();
+    fetch_values(key + (kStages - 1) * kKeys, (stage + kStages - 1) % kStages);
+    const bool wanted = !kOptions || sees_any(own_key);
+    Scores scores = {};
+    if (wanted) multiply_keys(scores, key_tile(stage));
+    await_tile();
+    fetch_keys(key + kStages * kKeys, stage);
+    if (wanted) {
+      weigh(scores, own_key);
+      multiply_values(scores, value_tile(stage));
+    }
+  }
+
+  // False if the warp can skip these keys.
+  FMHA_DEVICE bool sees_any(int key) {
+    if (warp_row() >= work_.rows) return false;
+    if (!present(p_.mask)) return true;
+    int64_t offsets[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Row row = own_row(0, half);
+      offsets[half] = offset_of(p_.mask, work_.sequence, row.head, row.index);
+    }
+    return read_mask<kWarpKeys>(shown_, p_.mask, offsets, key, work_.keys.end);
+  }
+
+  FMHA_DEVICE void multiply_keys(Scores& scores, KeyTile keys) {
+    // The largest shape spills if the compiler can load a whole depth's operands ahead.
+#pragma unroll(M == 2 && kDim >= 128 ? 4 : kDim / 16)
+    for (int step = 0; step < kDim / 16; ++step) {
+      auto& queries = queries_[kKeepsQueries ? step : 0];
+      if constexpr (!kKeepsQueries) query_tile().load_left(queries, warp_row(), step);
+      keys.template multiply_transposed<T>(scores, queries, warp_key(), step);
+    }
+  }
+
+  FMHA_DEVICE void weigh(Scores& scores, int key) {
+    if constexpr (kOptions) {
+      apply_options(scores[0], p_, options_, key, work_.keys.end);
+      if (present(p_.mask)) hide_unset(scores[0], shown_);
+    }
+    if (key < work_.seen_by_all.begin || key + kWarpKeys > work_.seen_by_all.end) {
+#pragma unroll
+      for (int m = 0; m < M; ++m) {
+        const Keys visible[2] = {
+            visible_keys(p_, own_row(m, 0).index + work_.diagonal, work_.keys.end),
+            visible_keys(p_, own_row(m, 1).index + work_.diagonal, work_.keys.end)};
+        hide_outside(scores[m], visible, key);
+      }
+    }
+#pragma unroll
+    for (int m = 0; m < M; ++m) {
+      softmax_[m].follow(scores[m]);
+      softmax_[m].rescale(out_[m]);
+    }
+    // No branch parts the exponentials from the next product, so the two overlap.
+#pragma unroll
+    for (int m = 0; m < M; ++m) softmax_[m].exponentiate(scores[m]);
+  }
+
+  FMHA_DEVICE void multiply_values(const Scores& weights, ValueTile values) {
+#pragma unroll
+    for (int step = 0; step < kWarpKeys / 16; ++step) {
+      uint32_t left[M][4];
+#pragma unroll
+      for (int i = 0; i < 4 * M; ++i) {
+        const float* pair = &weights[i / 4][8 * step + i % 4 * 2];
+        left[i / 4][i % 4] = pack<T>(pair[0], pair[1]);
+      }
+      values.template multiply<T>(out_, left, warp_key(), step);
+    }
+  }
+
+  FMHA_DEVICE void store(unsigned char* memory) {
+#pragma unroll
+    for (int m = 0; m < M; ++m) {
+      const Partial softmax[2] = {{softmax_[m].reference(0), softmax_[m].sum(0)},
+                                  {softmax_[m].reference(1), softmax_[m].sum(1)}};
+      if constexpr (kSharesKeys) {
+        __syncthreads();
+        join_and_store<T>(params_, work_, *reinterpret_cast<Results*>(memory), out_[m], softmax);
+      } else {
+        store_rows<T>(params_, work_, warp_row() + 16 * m, 0, out_[m], softmax);
+      }
+    }
+  }
+
+  const Params& params_;
+  const Problem& p_;
+  const Work& work_;
+  const uint32_t memory_;
+
+  uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];
+  RowOptions options_[2];
+  uint32_t shown_[2][(kWarpKeys + 31) / 32];
+  Softmax softmax_[2] = {Softmax(p_.scale_f32), Softmax(p_.scale_f32)};
+  float out_[M][kDimV / 2] = {};
+  static_assert(M <= 2);
+};
+
+}  // namespace fmha::cuda::sm80::forward

@@ -1,0 +1,95 @@
+"""Attention on mma.sync and cp.async, which every card from Ampere on can run.
+
+The `decode` family is the same kernel with a tile of 16 rows, whose warps share out the keys.
+"""
+
+from dataclasses import replace
+
+from manifest import Instance
+from records import ELEMENTS, Function, Kernel, Recipe, initialiser, require_16_bits
+from split_kv.functions import combine
+
+# Shared memory for a block on the smallest card that a library serves, less the kernel's own.
+BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
+MULTIPROCESSOR_BYTES = {"sm80": 164 * 1024, "sm90": 228 * 1024}
+WITHOUT_OPTIONS = (
+    "FMHA_ALL_FEATURES & ~(FMHA_MASK | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_PAGED)"
+)
+
+
+def head_dims(instance: Instance) -> tuple[int, int]:
+    dim = instance["head_dim"]
+    dims = {"head_dim": dim, "head_dim_v": instance["head_dim_v"] or dim}
+    for field, value in dims.items():
+        if not value or value % 32 or value > 256:
+            raise instance.error(field, "expected a multiple of 32, up to 256")
+    return dim, dims["head_dim_v"]
+
+
+def tile_bytes(rows: int, columns: int) -> int:
+    return rows * -(-columns // 64) * 128
+
+
+def attention(
+    instance: Instance, arch: str, label: str, default_tile: tuple[int, int], options: bool
+) -> Kernel:
+    require_16_bits(instance)
+    dtype, (dim, dim_v) = instance["dtype"], head_dims(instance)
+    rows, keys = (instance["tile"] or default_tile)[:2]
+    stages = instance["stages"] or (2 if instance["pipeline"] == "qr_async" else 1)
+    shared = tile_bytes(rows, dim) + stages * (tile_bytes(keys, dim) + tile_bytes(keys, dim_v))
+    if shared > BLOCK_BYTES[arch]:
+        problem = f"needs {shared} bytes of shared memory, and {arch} has {BLOCK_BYTES[arch]}"
+        raise instance.error("tile", problem)
+
+    # A warp takes 32 rows if their scores and output fit in its registers, and otherwise 16.
+    warps = 8 if rows == 128 and (options or keys + dim_v > 192) else 4
+    # While one decode block starts or ends, the others keep the memory busy.
+    most = 8 // warps if rows > 16 or dim_v > 128 else 4
+    resident = max(1, min(MULTIPROCESSOR_BYTES[arch] // (shared + 1280), most))
+    dims = f"d{dim}" if dim == dim_v else f"d{dim}v{dim_v}"
+    name = f"{label}_{dtype}_{dims}_{rows}x{keys}_s{stages}"
+    name += "_options" if options and label != "decode" else ""
+    shape = initialiser(
+        d=dim, dv=dim_v, rows=rows, keys=keys, warps=warps, stages=stages, options=options
+    )
+    attend = Function(
+        name=name,
+        header="sm80/forward/kernel.cuh",
+        body=f"sm80::forward::Kernel<{ELEMENTS[dtype]}, sm80::forward::Shape{shape}>",
+        threads=32 * warps,
+        resident_blocks=resident,
+        shared_bytes=shared,
+    )
+    return Kernel(
+        name=f"{arch}_{name}",
+        dtype=dtype,
+        head_dim=dim,
+        head_dim_v=dim_v,
+        tile=(rows, keys, dim),
+        pipeline="qr" if stages == 1 else "qr_async",
+        functions=(attend, combine(dtype)),
+        features="FMHA_ALL_FEATURES" if options else WITHOUT_OPTIONS,
+    )
+
+
+def many_rows(instance: Instance, arch: str) -> Kernel:
+    tile = instance["tile"]
+    if tile and (tile[0] not in (64, 128) or tile[1] not in (32, 64, 128)):
+        raise instance.error("tile", "expected 64 or 128 rows by 32, 64 or 128 keys")
+    options = bool(instance["options"])
+    return attention(instance, arch, "mma", default_tile=(64, 64), options=options)
+
+
+def decode(instance: Instance, arch: str) -> Kernel:
+    if instance["tile"] and instance["tile"][:2] not in ((16, 64), (16, 128)):
+        raise instance.error("tile", "a decode tile is 16 rows by 64 or 128 keys")
+    kernel = attention(instance, arch, "decode", default_tile=(16, 64), options=True)
+    # Its stores are too narrow to use the bus well, but they are few.
+    return replace(kernel, writes_to_host=True)
+
+
+RECIPES = [
+    Recipe(family="sm80", op="attention", kernel=many_rows),
+    Recipe(family="decode", op="attention", kernel=decode),
+]

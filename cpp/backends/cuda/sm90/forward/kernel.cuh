@@ -1,0 +1,60 @@
+// The Hopper attention kernel: one persistent block on each multiprocessor, its warps specialised.
+#pragma once
+
+#include "device/overlap.cuh"
+#include "device/padding.cuh"
+#include "sm90/forward/loader.cuh"
+#include "sm90/forward/main_loop.cuh"
+#include "sm90/forward/scheduler.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+template <class L>
+FMHA_DEVICE void set_up(const Params& params, typename L::Shared& shared) {
+  if (threadIdx.x == 0) {
+    for (Barrier& barrier : shared.q_filled) barrier.init(1);
+    for (Barrier& barrier : shared.q_drained) barrier.init(4);
+    shared.job_wanted.init(1);
+    shared.job_ready.init(1);
+    shared.ring.init(4 * L::kGroups);
+  } else if (threadIdx.x == 32) {
+    prefetch_map(params.q);
+    prefetch_map(params.k);
+    prefetch_map(params.v);
+    prefetch_map(params.out);
+  }
+  __syncthreads();
+}
+
+template <class T, Shape kShape>
+struct Kernel {
+  using L = Layout<T, kShape>;
+  static constexpr int kSharedBytes = sizeof(typename L::Shared);
+  // The first warpgroup gives its registers to the consumers.
+  static constexpr int kKept = L::kGroups == 2 ? 40 : 32, kGrown = L::kGroups == 2 ? 232 : 160;
+
+  static FMHA_DEVICE void run(const Params& params) {
+    extern __shared__ __align__(1024) uint8_t memory[];
+    auto& shared = *reinterpret_cast<typename L::Shared*>(memory);
+    set_up<L>(params, shared);
+    await_previous_kernel();
+    admit_next_kernel();
+
+    const int warp = uniform(threadIdx.x / 32);
+    if (warp < 4) {
+      if constexpr (L::kGroups > 1) shrink_registers<kKept>();
+      if (warp == 0) {
+        Loader<L>(params, shared).run();
+      } else if (warp == 1) {
+        schedule<L>(params, shared);
+      } else {
+        clear_padding<T>(params.problem, 2 * blockIdx.x + warp - 2, 2 * gridDim.x);
+      }
+    } else {
+      if constexpr (L::kGroups > 1) grow_registers<kGrown>();
+      Consumer<L>(params, shared, warp - 4).run();
+    }
+  }
+};
+
+}  // namespace fmha::cuda::sm90::forward

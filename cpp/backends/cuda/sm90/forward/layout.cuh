@@ -1,0 +1,73 @@
+// The shape of one attention kernel, and what its warps share.
+//
+// A job is one head's run of query rows, 64 for each consumer warpgroup. A step is
+// one tile of keys. Steps follow each other without a pause, from one job into the next: each
+// brings a tile of k, and the tile of v that belongs to the step before.
+#pragma once
+
+#include "sm90/forward/params.hpp"
+#include "sm90/shared/products.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+struct alignas(16) Job {
+  int sequence, head, first_row, end_row;  // no rows: there are no more jobs
+  int q_start, k_start, kv_len, diagonal;
+};
+
+// What one warpgroup is to do with a tile of keys.
+enum StepFlag : uint32_t {
+  kFirst = 1,  // of a job
+  kLast = 2,
+  kVisible = 4,  // some row sees some key
+  kEdge = 8,     // the window or the length hides some
+  kMasked = 16,  // the mask hides some
+  kStop = 32,
+  kTakeBack = 64,   // first, the earlier chains join the accumulator
+  kSetAside = 128,  // then it is emptied for the next chain
+};
+constexpr int kTileShift = 8;
+
+// Warps are never this many jobs apart, since every job takes two slots of the ring.
+constexpr int kJobsKept = 16;
+
+// recipe.py chooses the numbers.
+struct Shape {
+  int d, dv;
+  int groups;        // consumer warpgroups
+  int keys, depth;   // a tile's rows, and the channels in a panel of q or k
+  int slots;         // tiles in the ring
+  int staged;        // panels of output that each warp can hold in shared memory
+  int early_scores;  // how many of a thread's scores are exponentiated under the product with v
+  bool q_in_registers, options;
+};
+
+template <class Element, Shape kShape>
+struct Layout {
+  using T = Element;
+  static constexpr int kD = kShape.d, kDv = kShape.dv, kGroups = kShape.groups;
+  static constexpr int kKeys = kShape.keys, kDepth = kShape.depth, kSlots = kShape.slots;
+  static constexpr int kStaged = kShape.staged, kEarlyScores = kShape.early_scores;
+  static constexpr bool kQInRegisters = kShape.q_in_registers, kOptions = kShape.options;
+  static constexpr int kSlotBytes = 2 * kKeys * (kD > kDv ? kD : kDv);
+  static_assert(kSlots <= kJobsKept / 2);
+
+  struct Shared {
+    uint8_t q[kGroups][2 * kGroupRows * kD];
+    uint8_t tiles[kSlots][kSlotBytes];
+    uint8_t staging[4 * kGroups][kStaged * kStagedPanelBytes];
+    Job jobs[kJobsKept];
+    uint32_t steps[kSlots][kGroups];  // tile << kTileShift | flags
+
+    Ring<kSlots> ring;
+    Barrier q_filled[kGroups], q_drained[kGroups];
+    Barrier job_wanted, job_ready;
+  };
+};
+
+// The rows of q or out from `row` to the job's end.
+FMHA_DEVICE Rows query_rows(const Problem& p, const Job& job, int row) {
+  return {present(p.seqstart_q) ? 0 : job.sequence, job.head, job.q_start + row, job.end_row - row};
+}
+
+}  // namespace fmha::cuda::sm90::forward

@@ -1,0 +1,106 @@
+// The warp that keeps the ring full of k and v, and tells the consumers what each step is.
+#pragma once
+
+#include "device/chains.cuh"
+#include "sm90/forward/tiles.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+// A tile comes in pieces of one box, each within a page. Each lane copies one piece.
+template <class L>
+class Loader {
+ public:
+  FMHA_DEVICE Loader(const Params& params, typename L::Shared& shared)
+      : params_(params), shared_(shared), piece_row_(lane() * params.k.box_rows) {}
+
+  FMHA_DEVICE void run() {
+    for (uint32_t number = 0;; ++number) {
+      shared_.job_ready.wait(number);
+      const Job& job = shared_.jobs[number % kJobsKept];
+      if (job.end_row == 0) return step(kFirst | kStop, nothing());
+      run_job(job);
+    }
+  }
+
+ private:
+  static FMHA_DEVICE Rows nothing() { return {-1, 0, 0, 0}; }
+  // The next job is asked for this many tiles before the end, to hide the time it takes to come.
+  static constexpr int kNotice = 2;
+
+  FMHA_DEVICE void run_job(const Job& job) {
+    const JobTiles<L> tiles(params_, job);
+    const int kv_head = job.head / params_.problem.heads_per_kv_head;
+    int tile = tiles.next(tiles.first_key / L::kKeys);
+    bool asked = false;
+    for (uint32_t number = 0;; ++number) {
+      const int next = tiles.next(tile + 1);
+      if (!asked && next + kNotice > tiles.end) {
+        if (lane() == 0) shared_.job_wanted.arrive();
+        asked = true;
+      }
+      const bool any = tile < tiles.end, last = next >= tiles.end;
+      step(any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
+               : kFirst | kLast,
+           any ? piece_of(job, kv_head, tile * L::kKeys + piece_row_, tiles.first_key) : nothing());
+      if (last) return;
+      tile = next;
+    }
+  }
+
+  static FMHA_DEVICE uint32_t place_in_job(uint32_t step, bool last) {
+    constexpr uint32_t kChain = kChainTerms<typename L::T> / L::kKeys;
+    if (step == 0) return last ? kFirst | kLast : kFirst;
+    const uint32_t earlier = step > kChain ? kTakeBack : 0;
+    return last ? kLast | earlier : step % kChain == 0 ? kSetAside | earlier : 0;
+  }
+
+  FMHA_DEVICE Rows piece_of(const Job& job, int head, int key, int first_key) const {
+    const Problem& p = params_.problem;
+    if (!present(p.page_table)) {
+      return {present(p.seqstart_k) ? 0 : job.sequence, head, job.k_start + key, job.kv_len - key};
+    }
+    // Pages left of the window may be anyone's.
+    if (piece_row_ >= L::kKeys || key >= job.kv_len || key + params_.k.box_rows <= first_key)
+      return {};
+    const uint32_t page_size = p.k.shape[2];
+    return {int(page_of(p, job.sequence, key / page_size)), head, int(key % page_size),
+            job.kv_len - key};
+  }
+
+  FMHA_DEVICE void step(uint32_t order, Rows piece) {
+    const auto k_slot = cursor_.advance();
+    shared_.ring.wait_until_free(k_slot);
+    if (lane() < L::kGroups) shared_.steps[k_slot.slot][lane()] = order;
+    fill<L::kD, L::kDepth>(k_slot.slot, params_.k, piece);
+
+    const auto v_slot = cursor_.advance();
+    shared_.ring.wait_until_free(v_slot);
+    fill<L::kDv, kPanelChannels>(v_slot.slot, params_.v, previous_);
+    previous_ = piece;
+  }
+
+  template <int kChannels, int kPanel>
+  FMHA_DEVICE void fill(int slot, const RowMap& map, Rows piece) {
+    Barrier& filled = shared_.ring.filled[slot];
+    const bool any = piece.batch != nothing().batch;
+    __syncwarp();
+    if (lane() == 0) filled.arrive_expecting(any ? 2 * L::kKeys * kChannels : 0);
+    if (any && piece_row_ < L::kKeys) {
+      const uint32_t to = shared_address(shared_.tiles[slot]) + 2 * piece_row_ * kPanel;
+      const Coordinates at(map, piece);
+#pragma unroll
+      for (int channel = 0; channel < kChannels; channel += kPanel) {
+        load_panel(map, at, channel, to + 2 * L::kKeys * channel, filled);
+      }
+    }
+    __syncwarp();
+  }
+
+  const Params& params_;
+  typename L::Shared& shared_;
+  const int piece_row_;
+  Cursor<L::kSlots> cursor_;
+  Rows previous_ = nothing();
+};
+
+}  // namespace fmha::cuda::sm90::forward

@@ -1,0 +1,65 @@
+// A consumer thread's two rows: from their products with a tile of keys to what the softmax takes.
+#pragma once
+
+#include "device/masking.cuh"
+#include "device/scores.cuh"
+#include "sm90/forward/layout.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+template <class L>
+class Logits {
+ public:
+  // `row` is the first of the two.
+  FMHA_DEVICE void begin_job(const Params& params, const Job& job, int row) {
+    if constexpr (L::kOptions) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        options_[i] = row_options(params.problem, job.sequence, job.head,
+                                  min(row + 8 * i, job.end_row - 1), job.diagonal);
+      }
+    }
+  }
+
+  // Called before the products are ready, to hide the wait for memory.
+  FMHA_DEVICE void prefetch(const Params& params, const Job& job, int row, uint32_t step) const {
+    if (!(step & kMasked)) return;
+    // A quad's lanes share out its two rows.
+    asm volatile(
+        "prefetch.global.L1 [%0];" ::"l"(mask_words(params.mask, job, row + lane() % 2 * 8, step)));
+  }
+
+  FMHA_DEVICE void apply(float (&s)[L::kKeys / 2], const Params& params, const Job& job, int row,
+                         uint32_t step) const {
+    const Problem& p = params.problem;
+    const int first_key = (step >> kTileShift) * L::kKeys;
+    if constexpr (L::kOptions) apply_options(s, p, options_, first_key, job.kv_len);
+    if (step & kMasked) {
+      uint32_t shown[2][kWords];
+#pragma unroll
+      for (int i = 0; i < 2 * kWords; ++i)
+        shown[i / kWords][i % kWords] =
+            mask_words(params.mask, job, row + i / kWords * 8, step)[i % kWords];
+      hide_unset(s, shown);
+    }
+    if (step & kEdge) {
+      const int position = row + job.diagonal;
+      hide_outside(
+          s, {visible_keys(p, position, job.kv_len), visible_keys(p, position + 8, job.kv_len)},
+          first_key);
+    }
+  }
+
+ private:
+  static constexpr int kWords = L::kKeys / 32;
+
+  static FMHA_DEVICE const uint32_t* mask_words(const PackedMask& mask, const Job& job, int row,
+                                                uint32_t step) {
+    const int64_t line = mask.plane(job.sequence, job.head) * mask.rows + min(row, mask.rows - 1);
+    return mask.bits + (line * mask.tiles + min(int(step >> kTileShift), mask.tiles - 1)) * kWords;
+  }
+
+  RowOptions options_[2];
+};
+
+}  // namespace fmha::cuda::sm90::forward

@@ -1,0 +1,195 @@
+// A consumer warpgroup. Each step starts s = q k, and o += p v for the step before, and turns s
+// into the next p while the tensor cores work.
+#pragma once
+
+#include "sm90/forward/epilogue.cuh"
+#include "sm90/forward/logits.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+template <class L>
+class Consumer {
+ public:
+  FMHA_DEVICE Consumer(const Params& params, typename L::Shared& shared, int warp)
+      : params_(params),
+        shared_(shared),
+        warp_(warp),
+        group_(warp / 4),
+        turns_(group_),
+        softmax_(params.problem.scale_f32) {}
+
+  FMHA_DEVICE void run() {
+    EarlierChains<L::kDv / 2> earlier;
+    next_step();
+    for (bool has_weights = false;;) {
+      const uint32_t step = step_;
+      factors_[0] = factors_[1] = 0;  // or they would hold registers throughout
+      if (kClosesEarly && step & kFirst && jobs_begun_ > 0) close_job(job());
+      if (step & kFirst) begin_job();
+      // The compiler keeps products asynchronous only in straight code, so each case has its own.
+      if (step & kVisible) {
+        has_weights ? run_step<true, true>() : run_step<true, false>();
+        if constexpr (!L::kOptions) {
+          while (is_steady(step_)) run_step<true, true, true>();
+        }
+      } else {
+        has_weights ? run_step<false, true>() : run_step<false, false>();
+      }
+      if (step & kStop) break;
+      has_weights = step & kVisible;
+      // At the top of the loop, this would be in the way of every job's first step.
+      if (step_ & (kTakeBack | kSetAside)) [[unlikely]] {
+        if (step_ & kTakeBack) softmax_.take_back(o_, earlier);
+        if (step_ & kSetAside) softmax_.set_aside(o_, earlier);
+      }
+    }
+    wait_for_stores();
+  }
+
+ private:
+  using T = typename L::T;
+  using Softmax = OnlineSoftmax<T, L::kOptions>;
+  using Slot = Cursor<L::kSlots>;
+  static constexpr int kScores = L::kKeys / 2;
+  // A job is best closed under the next one's first product. But that takes a copy of the code in
+  // each kind of step, and float16's longer copies are slower than one ahead of them all.
+  static constexpr bool kClosesEarly = kMeansCanOverflow<T>;
+
+  static FMHA_DEVICE bool is_steady(uint32_t step) {
+    return (step & (kFirst | kVisible | kTakeBack | kSetAside)) == kVisible;
+  }
+
+  FMHA_DEVICE const Job& job(int back = 0) const {
+    return shared_.jobs[(jobs_begun_ - 1 - back) % kJobsKept];
+  }
+  FMHA_DEVICE int warp_row(const Job& job) const { return job.first_row + warp_ * kWarpRows; }
+  FMHA_DEVICE int thread_row() const { return warp_row(job()) + first_row(); }
+  FMHA_DEVICE uint32_t tile(Slot at) const { return shared_address(shared_.tiles[at.slot]); }
+
+  FMHA_DEVICE void next_step() {
+    k_slot_ = cursor_.advance();
+    shared_.ring.wait_until_filled(k_slot_);
+    step_ = uniform(shared_.steps[k_slot_.slot][group_]);
+  }
+
+  FMHA_DEVICE void begin_job() {
+    const uint32_t number = jobs_begun_++;
+    if (step_ & kStop) return;
+    logits_.begin_job(params_, job(), thread_row());
+    shared_.q_filled[group_].wait(number);
+    if constexpr (L::kQInRegisters) {
+      const uint32_t rows =
+          shared_address(shared_.q[group_]) + warp_ % 4 * kWarpRows * kPanelRowBytes;
+      load_operand<L::kD>(q_, rows, kGroupRows * kPanelRowBytes);
+    }
+  }
+
+  FMHA_DEVICE void close_job(const Job& job) {
+    close_softmax(softmax_, params_.problem, job, warp_row(job), factors_);
+  }
+
+  // kSteady: the step is in the middle of a job, and bets that the maximum has not grown much.
+  // Options can make scores climb from tile to tile, so their kernels never do.
+  template <bool kHasKeys, bool kHasWeights, bool kSteady = false>
+  FMHA_DEVICE void run_step() {
+    const uint32_t step = step_;
+    const bool first = !kSteady && step & kFirst, ends_job = first && jobs_begun_ > 1;
+    const Slot v_slot = cursor_.advance();
+    float s[kScores];
+
+    turns_.wait();
+    if (kHasKeys) start_scores(s);
+    shared_.ring.wait_until_filled(v_slot);
+    if (kHasWeights)
+      start_product<T, L::kKeys>(o_, p_, Operand<L::kKeys, true>(tile(v_slot)), !o_is_stale_);
+    turns_.pass();
+
+    if (!kClosesEarly && ends_job) close_job(job(1));
+    if (first) softmax_ = Softmax(params_.problem.scale_f32);
+
+    const bool bet = kSteady && softmax_.has_references();
+    if (kHasKeys) {
+      logits_.prefetch(params_, job(), thread_row(), step);
+      await_product<kHasWeights>(s);
+    }
+    shared_.ring.release(k_slot_);
+    if ((L::kQInRegisters ? first : step & kLast) && elect()) shared_.q_drained[group_].arrive();
+
+    if (kHasKeys) {
+      logits_.apply(s, params_, job(), thread_row(), step);
+      if (!bet) softmax_.follow(s);
+      find_weights<kHasWeights>(s, v_slot, bet, first);
+    } else {
+      await_values<kHasWeights>(v_slot);
+    }
+
+    if (ends_job) {
+      // `uniform` stops the address being worked out ahead of the loop, where it would be spilled.
+      write_output<L>(o_, factors_, params_, job(1), warp_row(job(1)),
+                      shared_address(shared_.staging[uniform(warp_)]));
+    }
+    o_is_stale_ = first && kHasKeys;
+    if (first && !kHasKeys) {
+#pragma unroll
+      for (int i = 0; i < L::kDv / 2; ++i) o_[i] = 0;
+    }
+    if (kHasKeys ? L::kEarlyScores == 0 : !(step & kStop)) next_step();
+  }
+
+  FMHA_DEVICE void start_scores(float (&s)[kScores]) {
+    const Operand<L::kKeys, false, L::kDepth> k(tile(k_slot_));
+    if constexpr (L::kQInRegisters) {
+      start_product<T, L::kD>(s, q_, k, false);
+    } else {
+      const Operand<kGroupRows, false, L::kDepth> q(shared_address(shared_.q[group_]));
+      start_product<T, L::kD>(s, q, k, false);
+    }
+  }
+
+  template <bool kHasWeights>
+  FMHA_DEVICE void await_values(Slot v_slot) {
+    if (kHasWeights) {
+      await_product<0>(o_);
+      pin(p_);
+    }
+    shared_.ring.release(v_slot);
+  }
+
+  // p is in use until its product ends, so the first weights wait in spare registers. With `bet`
+  // nobody has looked for the maximum, and the step is done again if the weights grow too large.
+  template <bool kHasWeights>
+  FMHA_DEVICE void find_weights(float (&s)[kScores], Slot v_slot, bool bet, bool first) {
+    constexpr int kEarly = L::kEarlyScores;
+    float weights[kScores], sums[2];
+    softmax_.template weigh<0, kEarly>(s, weights, sums);
+    // The compiler would put the wait above these exponentials, but for a vote and a branch.
+    const bool winning = kEarly == 0 || Softmax::within_headroom(sums);
+    if (kEarly > 0) next_step();
+    await_values<kHasWeights>(v_slot);
+    softmax_.template weigh<kEarly, kScores>(s, weights, sums);
+    pack_fragment<T>(weights, p_);
+
+    if (bet && winning && Softmax::within_headroom(sums)) return softmax_.add(sums);
+    if (bet) {
+      softmax_.follow(s, 0);  // or many weights just within the headroom would lose every bet
+      softmax_.template weigh<0, kScores>(s, weights, sums);
+      pack_fragment<T>(weights, p_);
+    }
+    softmax_.add(sums);
+    if (!first) softmax_.rescale(o_);
+  }
+
+  const Params& params_;
+  typename L::Shared& shared_;
+  const int warp_, group_;
+  const Turns<L::kGroups> turns_;
+  Slot cursor_, k_slot_;
+  uint32_t step_, jobs_begun_ = 0;
+  bool o_is_stale_ = false;  // the next product overwrites it
+  Logits<L> logits_;
+  Softmax softmax_;
+  uint32_t q_[L::kD / 4], p_[kScores / 2];
+  float o_[L::kDv / 2], factors_[2];
+};
+
+}  // namespace fmha::cuda::sm90::forward

@@ -1,0 +1,127 @@
+// The warp that takes jobs from the grid's common queue and fetches their queries.
+#pragma once
+
+#include "sm90/forward/layout.cuh"
+#include "sm90/shared/tickets.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+// Numbers the jobs. Head follows head, so that k and v stay in L2; but the last few heads go
+// together, longest jobs first, so that all multiprocessors end at the same time.
+class JobOrder {
+ public:
+  FMHA_DEVICE JobOrder(const Problem& p, int job_rows) : p_(p), job_rows_(job_rows) {}
+
+  // The whole warp calls this, with tickets that only grow.
+  FMHA_DEVICE Job find(uint32_t ticket) {
+    const uint32_t heads = p_.q.shape[1];
+    if (!present(p_.seqstart_q) && !present(p_.q_eff_lens)) {
+      const Place at = place(ticket, heads * uint32_t(p_.sequences), runs_in(p_.max_q_len));
+      return describe(at.head / heads, at.head % heads, at.run);
+    }
+    const uint32_t run = ticket / heads;
+    for (; first_sequence_ < p_.sequences; first_sequence_ += 32) {
+      const int sequence = first_sequence_ + lane();
+      const uint32_t runs = sequence < p_.sequences ? runs_in(query_span(p_, sequence).length) : 0;
+      const uint32_t end = runs_before_ + running_sum(runs);
+      if (const unsigned later = __ballot_sync(kAllLanes, run < end)) {
+        const int owner = __ffs(later) - 1;
+        const uint32_t begin = __shfl_sync(kAllLanes, end - runs, owner);
+        const Place at = place(ticket - begin * heads, heads, __shfl_sync(kAllLanes, runs, owner));
+        return describe(first_sequence_ + owner, at.head, at.run);
+      }
+      runs_before_ = __shfl_sync(kAllLanes, end, 31);
+    }
+    return {};
+  }
+
+ private:
+  struct Place {
+    uint32_t head, run;
+  };
+
+  FMHA_DEVICE bool is_even() const {
+    return p_.window_right == FMHA_UNBOUNDED && !present(p_.mask);
+  }
+
+  FMHA_DEVICE uint32_t runs_in(uint32_t rows) const { return (rows + job_rows_ - 1) / job_rows_; }
+
+  static FMHA_DEVICE uint32_t running_sum(uint32_t x) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const uint32_t before = __shfl_up_sync(kAllLanes, x, distance);
+      if (lane() >= distance) x += before;
+    }
+    return x;
+  }
+
+  FMHA_DEVICE Place place(uint32_t index, uint32_t heads, uint32_t runs) const {
+    const uint32_t together = is_even() ? 1 : min(heads, 5 * gridDim.x / (2 * runs) + 1);
+    const uint32_t alone = heads - together;
+    if (index < alone * runs) return {index / runs, runs - 1 - index % runs};
+    index -= alone * runs;
+    return {alone + index % together, runs - 1 - index / together};
+  }
+
+  FMHA_DEVICE Job describe(int sequence, int head, int run) const {
+    const Span q = query_span(p_, sequence), k = key_span(p_, sequence);
+    // Where later rows see more keys, the odd blocks make a short job first rather than last.
+    const int spare = runs_in(q.length) * job_rows_ - int(q.length);
+    const int first = run * job_rows_ - (is_even() ? 0 : spare / kGroupRows * kGroupRows);
+    return {sequence,     head,         max(first, 0), min(first + job_rows_, int(q.length)),
+            int(q.start), int(k.start), int(k.length), int(diagonal_of(p_, q.length, k.length))};
+  }
+
+  const Problem& p_;
+  int job_rows_;
+  int first_sequence_ = 0;
+  uint32_t runs_before_ = 0;
+};
+
+template <class L>
+FMHA_DEVICE void load_queries(const Params& params, typename L::Shared& shared, const Job& job,
+                              uint32_t number) {
+  const auto rows_of = [&](int group) {
+    return Coordinates(params.q,
+                       query_rows(params.problem, job, job.first_row + group * kGroupRows));
+  };
+  // The buffer stays in use until the last moment, so bring its next contents near.
+  if (!L::kQInRegisters && number > 0 && lane() < L::kGroups * L::kD / L::kDepth) {
+    prefetch_panel(params.q, rows_of(lane() % L::kGroups), lane() / L::kGroups * L::kDepth);
+  }
+#pragma unroll 1
+  for (int group = 0; group < L::kGroups; ++group) {
+    shared.q_drained[group].wait(number - 1);
+    if (lane() == 0) {
+      shared.q_filled[group].arrive_expecting(sizeof shared.q[group]);
+      for (int channel = 0; channel < L::kD; channel += L::kDepth) {
+        load_panel(params.q, rows_of(group), channel,
+                   shared_address(shared.q[group]) + 2 * kGroupRows * channel,
+                   shared.q_filled[group]);
+      }
+    }
+    __syncwarp();
+  }
+}
+
+template <class L>
+FMHA_DEVICE void schedule(const Params& params, typename L::Shared& shared) {
+  JobOrder order(params.problem, L::kGroups * kGroupRows);
+  uint32_t ticket = blockIdx.x;
+  for (uint32_t number = 0;; ++number) {
+    const Job job = ticket < params.job_limit ? order.find(ticket) : Job{};
+    if (lane() == 0) {
+      shared.jobs[number % kJobsKept] = job;
+      shared.job_ready.arrive();
+    }
+    __syncwarp();
+    if (job.end_row == 0) break;
+    load_queries<L>(params, shared, job, number);
+    // A job drawn early might wait here while another multiprocessor is idle.
+    shared.job_wanted.wait(number);
+    ticket = params.tickets ? draw_ticket(params.tickets) : params.job_limit;
+  }
+  return_tickets(params.tickets);
+}
+
+}  // namespace fmha::cuda::sm90::forward

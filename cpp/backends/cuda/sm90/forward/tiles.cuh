@@ -1,0 +1,73 @@
+// Which tiles of keys a job needs, and what each warpgroup must hide in them.
+#pragma once
+
+#include "device/masking.cuh"
+#include "sm90/forward/layout.cuh"
+
+namespace fmha::cuda::sm90::forward {
+
+// Lives in the loading warp, where lane g answers for warpgroup g.
+template <class L>
+class JobTiles {
+ public:
+  FMHA_DEVICE JobTiles(const Params& params, const Job& job) : params_(params), job_(job) {
+    const Problem& p = params.problem;
+    const auto seen_by_any = [&](int first, int last) {
+      if (last < first) return Keys{0, 0};
+      return keys_seen_by_any(p, first + job.diagonal, last + job.diagonal, job.kv_len);
+    };
+
+    const Keys keys = seen_by_any(job.first_row, job.end_row - 1);
+    first_key = keys.begin;
+    end = keys.begin < keys.end ? (keys.end + L::kKeys - 1) / L::kKeys : 0;
+
+    const int first = job.first_row + lane() * kGroupRows,
+              last = min(first + kGroupRows, job.end_row) - 1;
+    any_ = seen_by_any(first, last);
+    all_ = keys_seen_by_all(p, first + job.diagonal, last + job.diagonal, job.kv_len);
+  }
+
+  // The first tile from this one on in which the mask shows something, or else `end`.
+  FMHA_DEVICE int next(int tile) const {
+    if (!masked()) return tile;
+#pragma unroll 1
+    for (; tile < end; tile += 32) {
+      uint32_t found = 0;
+#pragma unroll 1
+      for (int block = 0; block < L::kGroups; ++block) {
+        found |= coverage(job_.first_row + block * kGroupRows, tile + lane());
+      }
+      if (const unsigned shown = __ballot_sync(kAllLanes, found & kSomeShown))
+        return tile + __ffs(shown) - 1;
+    }
+    return end;
+  }
+
+  FMHA_DEVICE uint32_t flags(int tile) const {
+    const int key = tile * L::kKeys;
+    if (max(key, any_.begin) >= min(key + L::kKeys, any_.end)) return 0;
+    const uint32_t edge = key < all_.begin || key + L::kKeys > all_.end ? kEdge : 0;
+
+    if (!masked()) return kVisible | edge;
+    const uint32_t found = coverage(job_.first_row + lane() * kGroupRows, tile);
+    return found & kSomeShown ? kVisible | edge | (found & kSomeHidden ? kMasked : 0) : 0;
+  }
+
+  int first_key, end;
+
+ private:
+  FMHA_DEVICE bool masked() const { return params_.mask.bits; }
+
+  FMHA_DEVICE uint32_t coverage(int row, int tile) const {
+    const PackedMask& mask = params_.mask;
+    const int64_t block =
+        mask.plane(job_.sequence, job_.head) * mask.blocks + min(row / kGroupRows, mask.blocks - 1);
+    return mask.coverage[block * mask.tiles + min(tile, mask.tiles - 1)];
+  }
+
+  const Params& params_;
+  const Job& job_;
+  Keys any_, all_;
+};
+
+}  // namespace fmha::cuda::sm90::forward

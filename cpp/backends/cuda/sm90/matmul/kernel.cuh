@@ -1,0 +1,134 @@
+// out = a b on persistent blocks: one warp copies, and two warpgroups multiply 64 rows each.
+#pragma once
+
+#include "device/chains.cuh"
+#include "device/overlap.cuh"
+#include "sm90/matmul/params.hpp"
+#include "sm90/shared/products.cuh"
+
+namespace fmha::cuda::sm90::matmul {
+
+template <class T, int kColumns, int kSlots>
+class Kernel {
+  static constexpr int kGroups = 2, kRows = kGroups * kGroupRows, kDepth = 64, kStaged = 2;
+  static constexpr int kSquareBytes = 64 * kPanelRowBytes;
+  // Tiles go down this many rows of them before moving right, so that a wave's inputs fit L2.
+  static constexpr int kBandRows = 2048;
+
+  struct Shared {
+    struct {
+      uint8_t a[kGroups][kSquareBytes], b[kColumns / 64][kSquareBytes];
+    } slots[kSlots];
+    uint8_t staging[4 * kGroups][kStaged * kStagedPanelBytes];
+    Ring<kSlots> ring;
+  };
+
+ public:
+  static constexpr int kSharedBytes = sizeof(Shared);
+
+  static FMHA_DEVICE void run(const Params& p) {
+    extern __shared__ __align__(1024) uint8_t memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    if (threadIdx.x == 0) shared.ring.init(4 * kGroups * p.cluster);
+    sync_cluster();
+    await_previous_kernel();
+    admit_next_kernel();
+    const int warp = uniform(threadIdx.x / 32);
+    if (warp < 4) {
+      shrink_registers<40>();
+      if (warp == 0 && elect()) load(p, shared);
+    } else {
+      grow_registers<232>();
+      multiply(p, shared, warp - 4);
+    }
+    // The other block may still arrive at this one's barriers.
+    if (p.cluster > 1) sync_cluster();
+  }
+
+ private:
+  // Calls body(row, column) for this block's tiles. A cluster's blocks share their columns.
+  template <class Body>
+  static FMHA_DEVICE void for_each_tile(const Params& p, Body body) {
+    const uint32_t height = kRows * p.cluster, band = kBandRows / height;
+    const uint32_t down = (p.rows + height - 1) / height,
+                   across = (p.columns + kColumns - 1) / kColumns;
+    for (uint32_t tile = __clusterIdx().x; tile < down * across;
+         tile += __clusterGridDimInClusters().x) {
+      const uint32_t top = tile / (band * across) * band, index = tile - top * across;
+      const uint32_t tall = min(band, down - top);
+      body((top + index % tall) * height + cluster_rank() * kRows, index / tall * kColumns);
+    }
+  }
+
+  // 64 rows of a, or columns of b, from `first` on.
+  static FMHA_DEVICE void load_square(const Params& p, const RowMap& map, bool transposed,
+                                      int first, int size, int depth, const void* to,
+                                      Barrier& filled, int blocks) {
+    const Rows rows =
+        transposed ? Rows{0, 0, depth, p.depth - depth} : Rows{0, 0, first, size - first};
+    load_panel(map, Coordinates(map, rows), transposed ? first : depth, shared_address(to), filled,
+               blocks);
+  }
+
+  static FMHA_DEVICE void load(const Params& p, Shared& shared) {
+    Cursor<kSlots> cursor;
+    for_each_tile(p, [&](int row, int column) {
+      for (int depth = 0; depth < p.depth; depth += kDepth) {
+        const auto at = cursor.advance();
+        auto& slot = shared.slots[at.slot];
+        Barrier& filled = shared.ring.filled[at.slot];
+        shared.ring.wait_until_free(at);
+        filled.arrive_expecting(sizeof slot);
+        for (int i = 0; i < kGroups; ++i) {
+          load_square(p, p.a, p.a_transposed, row + 64 * i, p.rows, depth, slot.a[i], filled, 1);
+        }
+#pragma unroll 1
+        for (int i = cluster_rank(); i < kColumns / 64; i += p.cluster) {
+          load_square(p, p.b, p.b_transposed, column + 64 * i, p.columns, depth, slot.b[i], filled,
+                      p.cluster);
+        }
+      }
+    });
+  }
+
+  template <bool kTransposeA, bool kTransposeB>
+  static FMHA_DEVICE void accumulate(float (&sum)[kColumns / 2], int first, int last,
+                                     const Params& p, Shared& shared, Cursor<kSlots>& cursor,
+                                     int group) {
+    Cursor<kSlots> previous;
+#pragma unroll 1
+    for (int depth = first; depth < last; depth += kDepth) {
+      const auto at = cursor.advance();
+      shared.ring.wait_until_filled(at);
+      start_product<T, kDepth>(
+          sum, Operand<64, kTransposeA>(shared_address(shared.slots[at.slot].a[group])),
+          Operand<64, kTransposeB>(shared_address(shared.slots[at.slot].b)), depth > first);
+      await_product<1>(sum);
+      if (depth > first) shared.ring.release(previous, p.cluster);
+      previous = at;
+    }
+    await_product<0>(sum);
+    shared.ring.release(previous, p.cluster);
+  }
+
+  static FMHA_DEVICE void multiply(const Params& p, Shared& shared, int warp) {
+    Cursor<kSlots> cursor;
+    for_each_tile(p, [&](int row, int column) {
+      float sum[kColumns / 2];
+      sum_in_chains<T, kColumns / 2>(sum, p.depth, [&](int first, int last) {
+        switch (2 * p.a_transposed + p.b_transposed) {
+          case 0: accumulate<false, false>(sum, first, last, p, shared, cursor, warp / 4); break;
+          case 1: accumulate<false, true>(sum, first, last, p, shared, cursor, warp / 4); break;
+          case 2: accumulate<true, false>(sum, first, last, p, shared, cursor, warp / 4); break;
+          default: accumulate<true, true>(sum, first, last, p, shared, cursor, warp / 4);
+        }
+      });
+      row += warp * kWarpRows;
+      store_rows<pack<T>, kStaged>(sum, p.out, Rows{0, 0, row, p.rows - row}, column,
+                                   shared_address(shared.staging[warp]));
+    });
+    wait_for_stores();
+  }
+};
+
+}  // namespace fmha::cuda::sm90::matmul

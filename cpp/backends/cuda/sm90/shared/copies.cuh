@@ -1,0 +1,124 @@
+// Moving panels between global memory, shared memory and registers.
+//
+// In shared memory a panel has rows of 128 bytes, whose 16-byte pieces are permuted by row % 8.
+#pragma once
+
+#include "sm90/shared/barriers.cuh"
+#include "sm90/shared/row_map.hpp"
+
+namespace fmha::cuda::sm90 {
+
+// Up to a box of rows, from `first` on. `count` may be negative, or more than a box.
+struct Rows {
+  int batch, head, first, count;
+};
+
+struct Coordinates {
+  int row, fine, coarse;
+
+  FMHA_DEVICE Coordinates(const RowMap& map, Rows rows)
+      : row(map.box_rows - min(max(rows.count, 0), map.box_rows)) {
+    const uint64_t offset = rows.batch * map.batch_bytes + rows.head * map.head_bytes +
+                            (rows.first - row) * map.row_bytes;
+    fine = offset >> kFineShift & (1 << kOffsetBits) - 1;
+    coarse = offset >> kCoarseShift;
+  }
+};
+
+FMHA_DEVICE void prefetch_map(const RowMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map.map) : "memory");
+}
+
+FMHA_DEVICE void prefetch_panel(const RowMap& map, Coordinates at, int channel) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map.map),
+               "r"(channel), "r"(at.row), "r"(at.fine), "r"(at.coarse)
+               : "memory");
+}
+
+// With two blocks, both get the panel, and each one's barrier counts its bytes.
+FMHA_DEVICE void load_panel(const RowMap& map, Coordinates at, int channel, uint32_t to,
+                            Barrier& barrier, int blocks = 1) {
+#define FMHA_LOAD_PANEL(qualifier, operand)                                                   \
+  asm volatile(                                                                               \
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes" qualifier \
+      " [%0], [%1, {%2, %3, %4, %5}], [%6]" operand ";" ::"r"(to),                            \
+      "l"(&map.map), "r"(channel), "r"(at.row), "r"(at.fine), "r"(at.coarse),                 \
+      "r"(barrier.address()), "h"(uint16_t{3})                                                \
+      : "memory")
+  if (blocks == 1) {
+    FMHA_LOAD_PANEL("", "");
+  } else {
+    FMHA_LOAD_PANEL(".multicast::cluster", ", %7");
+  }
+#undef FMHA_LOAD_PANEL
+}
+
+// Where this lane points for a 16 x 16 block of a warp's 16 rows, `block` from 0 to 3.
+FMHA_DEVICE uint32_t matrix_offset(int block) {
+  return lane() % 16 * kPanelRowBytes + ((2 * block + lane() / 16) ^ lane() % 8) * 16;
+}
+
+// A warp's 16 rows, as the A operands of kChannels / 16 products.
+template <int kChannels>
+FMHA_DEVICE void load_operand(uint32_t (&a)[kChannels / 4], uint32_t rows, int panel_bytes) {
+#pragma unroll
+  for (int i = 0; i < kChannels / 16; ++i) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(a[4 * i]), "=r"(a[4 * i + 1]), "=r"(a[4 * i + 2]), "=r"(a[4 * i + 3])
+                 : "r"(rows + i / 4 * panel_bytes + matrix_offset(i % 4))
+                 : "memory");
+  }
+}
+
+constexpr int kWarpRows = 16;
+constexpr int kStagedPanelBytes = kWarpRows * kPanelRowBytes;
+
+// The copy engine has read everything that this thread asked it to store.
+FMHA_DEVICE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// Narrows one panel of a warp's accumulator into shared memory.
+template <auto kPack, int N>
+FMHA_DEVICE void stage_panel(const float (&accumulator)[N], int panel, uint32_t to) {
+#pragma unroll
+  for (int block = 0; block < 4; ++block) {
+    const float* x = accumulator + 32 * panel + 8 * block;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     to + matrix_offset(block)),
+                 "r"(kPack(x[0], x[1])), "r"(kPack(x[2], x[3])), "r"(kPack(x[4], x[5])),
+                 "r"(kPack(x[6], x[7]))
+                 : "memory");
+  }
+}
+
+// Stores a warp's accumulator through its own kStaged panels of shared memory.
+template <auto kPack, int kStaged, int N>
+FMHA_DEVICE void store_rows(const float (&accumulator)[N], const RowMap& map, Rows rows,
+                            int channel, uint32_t staging) {
+  const Coordinates at(map, rows);
+#pragma unroll
+  for (int first = 0; first < N / 32; first += kStaged) {
+    wait_for_stores();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kStaged; ++i)
+      stage_panel<kPack>(accumulator, first + i, staging + i * kStagedPanelBytes);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+    if (elect()) {
+#pragma unroll
+      for (int i = 0; i < kStaged; ++i) {
+        asm volatile(
+            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::
+                "l"(&map.map),
+            "r"(channel + (first + i) * kPanelChannels), "r"(at.row), "r"(at.fine), "r"(at.coarse),
+            "r"(staging + i * kStagedPanelBytes)
+            : "memory");
+      }
+      asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+    }
+  }
+}
+
+}  // namespace fmha::cuda::sm90

@@ -1,0 +1,45 @@
+// How the sm80 and general attention kernels divide a problem among blocks.
+//
+// The query heads that share a KV head are interleaved into one run of rows, so a tile reads its
+// keys once for all of them. A block takes one tile of rows and one split of that tile's keys.
+#pragma once
+
+#include "device/divisor.hpp"
+#include "device/problem.hpp"
+
+namespace fmha::cuda::split_kv {
+
+struct Partition {
+  int32_t tile_rows, tile_keys;
+  // A stream is a run of rows: one KV head of one sequence, or of all of them if `concatenated`.
+  int32_t streams, tiles_per_stream;
+  int32_t concatenated;
+  int32_t reads_lengths;  // from global memory, to find a block's work
+  // If not, a next kernel that started early could crowd its blocks onto a few multiprocessors.
+  int32_t fills_card;
+  int32_t keys_to_prefetch;  // by each block, while the previous kernel ends
+  int32_t least_keys_per_split;
+  int32_t padding_blocks;  // the first blocks of the grid, which only clear padding rows
+  Divisor splits;          // at most; a tile with few keys uses fewer
+  // A section is the streams that run together, because their keys fit in the L2 cache.
+  Divisor section_streams, last_section_streams, section_blocks;
+  Divisor kv_heads, group, page_size;
+
+  // What the splits leave to be combined, by [tile, row, split].
+  int32_t partial_rows;
+  int32_t combine_team;  // warps that combine one row
+  void* partial_softmax;
+  void* partial_out;
+};
+
+// The parameter of each of these kernels.
+struct Params {
+  Problem problem;
+  Partition partition;
+};
+
+constexpr int kCombineWarps = 8;       // in a block that combines splits, at most
+constexpr int kCombineChannels = 128;  // that a block takes
+constexpr int kCombineBatch = 4;       // splits whose loads a warp has in flight together
+
+}  // namespace fmha::cuda::split_kv

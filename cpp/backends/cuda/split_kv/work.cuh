@@ -1,0 +1,155 @@
+// Which rows and keys of a partition fall to this block.
+#pragma once
+
+#include "device/exact.cuh"
+#include "device/masking.cuh"
+#include "device/overlap.cuh"
+#include "device/padding.cuh"
+#include "split_kv/partition.hpp"
+
+namespace fmha::cuda::split_kv {
+
+struct Row {
+  int head, index;
+};
+
+struct Work {
+  int tile, sequence, kv_head;
+  Span q;
+  const void* origins[2];  // of this head in k and v: at key 0, or in page 0 of a pool
+  int diagonal;
+  int first_index, first_member;  // the first row's place in its sequence and in its group of heads
+  int rows;                       // 0 if there is nothing to do
+  int split, keys_per_split, keys_in_all_splits;
+  Keys keys, seen_by_all;
+
+  FMHA_DEVICE bool is_split() const { return keys_in_all_splits > keys_per_split; }
+
+  // Rows past the last repeat it, so that they are safe to read.
+  FMHA_DEVICE Row row(const Partition& partition, int r) const {
+    const int member = first_member + min(r, rows - 1);
+    const int step = partition.group.quotient(member);
+    return {(kv_head - step) * int(partition.group.value) + member, first_index + step};
+  }
+
+  FMHA_DEVICE int64_t row_offset(const fmha_tensor& t, Row row) const {
+    return offset_of(t, q.batch, row.head, q.start + row.index);
+  }
+
+  // Where a key's row of k or v lies, counted from the origin.
+  FMHA_DEVICE int64_t key_offset(const Params& params, const fmha_tensor& t, int key) const {
+    if (!present(params.problem.page_table)) return key * t.stride[2];
+    const Divisor& size = params.partition.page_size;
+    return offset_of(t, page_of(params.problem, sequence, size.quotient(key)), 0,
+                     size.remainder(key));
+  }
+
+  FMHA_DEVICE int64_t partial_index(const Partition& partition, int r) const {
+    return (tile * partition.partial_rows + r) * partition.splits.value + split;
+  }
+};
+
+// In a concatenated stream. One spare tile for each sequence lets each begin a tile of its own.
+FMHA_DEVICE int first_tile_of(const Params& params, int sequence) {
+  const Problem& p = params.problem;
+  const int start = clamp_to(load_index(p.seqstart_q, sequence), 0, p.q.shape[2]);
+  return (start * p.heads_per_kv_head >> (__ffs(params.partition.tile_rows) - 1)) + sequence;
+}
+
+FMHA_DEVICE int sequence_holding(const Params& params, int tile) {
+  int low = 0, high = params.problem.sequences - 1;
+  while (low < high) {
+    const int middle = high - (high - low) / 2;
+    if (first_tile_of(params, middle) <= tile) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low;
+}
+
+// The lengths are known only on the GPU, so this is where a tile's keys are shared out.
+FMHA_DEVICE void take_split(const Partition& partition, Keys keys, Work& work) {
+  const int count = max(keys.end - keys.begin, 0);
+  const int even = partition.splits.quotient(count + partition.splits.value - 1);
+  const int share = max(even, partition.least_keys_per_split);
+  work.keys_in_all_splits = count;
+  work.keys_per_split = (share + partition.tile_keys - 1) & -partition.tile_keys;
+  const int skipped = min(work.split * work.keys_per_split, count);
+  if (work.split > 0 && skipped == count) work.rows = 0;
+  work.keys.begin = keys.begin + skipped;
+  work.keys.end = work.keys.begin + min(count - skipped, work.keys_per_split);
+  work.seen_by_all.end = min(work.seen_by_all.end, work.keys.end);
+}
+
+// One thread runs this while the card's memory stands idle, so it keeps to 32 bits where it can.
+template <class T>
+FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
+  const auto& [p, partition] = params;
+  Work work;
+  work.tile = stream * partition.tiles_per_stream + tile;
+  work.split = split;
+  work.sequence = partition.kv_heads.quotient(stream);
+  work.kv_head = partition.kv_heads.remainder(stream);
+  if (partition.concatenated) {
+    work.sequence = sequence_holding(params, tile);
+    tile -= first_tile_of(params, work.sequence);
+  }
+  work.q = query_span(p, work.sequence);
+  const Span k = key_span(p, work.sequence);
+  const int q_len = work.q.length, kv_len = k.length;
+
+  const int64_t batch = present(p.page_table) ? 0 : k.batch;
+  work.origins[0] = static_cast<const T*>(p.k.data) + offset_of(p.k, batch, work.kv_head, k.start);
+  work.origins[1] = static_cast<const T*>(p.v.data) + offset_of(p.v, batch, work.kv_head, k.start);
+
+  const int all_rows = q_len * p.heads_per_kv_head;
+  const int first_row =
+      tile < 0 ? all_rows : min(int64_t{tile} * partition.tile_rows, int64_t{all_rows});
+  work.rows = min(all_rows - first_row, partition.tile_rows);
+  work.first_index = partition.group.quotient(first_row);
+  work.first_member = partition.group.remainder(first_row);
+  work.diagonal = diagonal_of(p, q_len, kv_len);
+  const int first = work.first_index + work.diagonal;
+  const int last = partition.group.quotient(max(first_row + work.rows - 1, 0)) + work.diagonal;
+  work.seen_by_all = keys_seen_by_all(p, first, last, kv_len);
+  take_split(partition, keys_seen_by_any(p, first, last, kv_len), work);
+  return work;
+}
+
+// Long work comes first in a section: the last tiles, which have the most keys under a causal
+// mask, and the last splits, which only long sequences have.
+template <class T>
+FMHA_DEVICE Work locate_block(const Params& params, int block) {
+  const Partition& partition = params.partition;
+  const int first_stream =
+      partition.section_blocks.quotient(block) * partition.section_streams.value;
+  const bool is_full = partition.streams - first_stream >= partition.section_streams.value;
+  const Divisor width = is_full ? partition.section_streams : partition.last_section_streams;
+  const int within = partition.section_blocks.remainder(block);
+  const int step = partition.tiles_per_stream * partition.splits.value - 1 - width.quotient(within);
+  return locate<T>(params, first_stream + width.remainder(within), partition.splits.quotient(step),
+                   partition.splits.remainder(step));
+}
+
+// The whole block calls this first. False if it has no more to do. `while_waiting` is called if
+// the block knows its work before the previous kernel has ended, and must not read global memory.
+template <class T, class Idle>
+FMHA_DEVICE bool claim_work(const Params& params, Work& shared_work, Idle while_waiting) {
+  const auto& [p, partition] = params;
+  const int block = int(blockIdx.x) - partition.padding_blocks, warps = blockDim.x / 32;
+  if (partition.reads_lengths) await_previous_kernel();
+  if (block >= 0) {
+    if (threadIdx.x == 0) shared_work = locate_block<T>(params, block);
+    __syncthreads();
+    if (!partition.reads_lengths && shared_work.rows > 0) while_waiting();
+  }
+  await_previous_kernel();
+  if (partition.splits.value > 1) admit_next_kernel();
+  if (block >= 0) return shared_work.rows > 0;
+  clear_padding<T>(p, blockIdx.x * warps + threadIdx.x / 32, partition.padding_blocks * warps);
+  return false;
+}
+
+}  // namespace fmha::cuda::split_kv
