@@ -62,10 +62,12 @@ FMHA_DEVICE bool mask_shows(const fmha_tensor& mask, int64_t offset) {
     case FMHA_INT16: return static_cast<const int16_t*>(data)[offset] > 0;
     case FMHA_INT32: return static_cast<const int32_t*>(data)[offset] > 0;
     case FMHA_INT64: return static_cast<const int64_t*>(data)[offset] > 0;
+    case FMHA_BOOL:
+    case FMHA_UINT8: return static_cast<const uint8_t*>(data)[offset];
     case FMHA_UINT16: return static_cast<const uint16_t*>(data)[offset];
     case FMHA_UINT32: return static_cast<const uint32_t*>(data)[offset];
     case FMHA_UINT64: return static_cast<const uint64_t*>(data)[offset];
-    default: return static_cast<const uint8_t*>(data)[offset];
+    default: __builtin_unreachable();  // a kernel's record lists the dtypes that reach it
   }
 }
 

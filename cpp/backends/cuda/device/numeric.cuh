@@ -31,6 +31,10 @@ FMHA_DEVICE float widen(BFloat16 x) { return __uint_as_float(uint32_t{x.bits} <<
 FMHA_DEVICE float widen(float x) { return x; }
 FMHA_DEVICE double widen(double x) { return x; }
 
+// The type in which elements of type T are summed.
+template <class T>
+using RealOf = decltype(widen(T{}));
+
 // Two 16-bit elements, rounded to nearest even, with `low` at the lower address.
 template <class T>
 FMHA_DEVICE uint32_t pack(float low, float high) {
@@ -91,7 +95,8 @@ FMHA_DEVICE auto with_floats(const fmha_tensor& t, Body body) {
     case FMHA_FLOAT16: return body(static_cast<const Float16*>(t.data));
     case FMHA_BFLOAT16: return body(static_cast<const BFloat16*>(t.data));
     case FMHA_FLOAT32: return body(static_cast<const float*>(t.data));
-    default: return body(static_cast<const double*>(t.data));
+    case FMHA_FLOAT64: return body(static_cast<const double*>(t.data));
+    default: __builtin_unreachable();  // a kernel's record lists the dtypes that reach it
   }
 }
 

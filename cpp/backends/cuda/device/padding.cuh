@@ -22,7 +22,6 @@ FMHA_DEVICE Span padding_span(const Problem& p, int64_t index) {
 // Writes 0, and an LSE of -inf, to every such row. Any `warps` whole warps share the work.
 template <class T>
 FMHA_DEVICE void clear_padding(const Problem& p, int64_t warp, int64_t warps) {
-  using Lse = decltype(widen(T{}));
   if (!p.may_have_padding()) return;
   const int channels = p.out.shape[3];
 #pragma unroll 1
@@ -41,7 +40,7 @@ FMHA_DEVICE void clear_padding(const Problem& p, int64_t warp, int64_t warps) {
 #pragma unroll 1
           for (int c = lane(); c < channels; c += 32) out[c * p.out.stride[3]] = T{};
           if (present(p.lse) && lane() == 0) {
-            static_cast<Lse*>(p.lse.data)[offset_of(p.lse, batch, head, row)] = -kInfinity;
+            static_cast<RealOf<T>*>(p.lse.data)[offset_of(p.lse, batch, head, row)] = -kInfinity;
           }
         }
       }

@@ -1,83 +1,149 @@
-// From products to logits: scale, softcap, bias and ALiBi, in that order.
+// From products to logits: scale, softcap, bias and ALiBi.
+//
+// `s` is a thread's share of a fragment, or a single score, which is a fragment's element 0.
 #pragma once
 
 #include "device/fragment.cuh"
+#include "device/precision.cuh"
 #include "device/problem.hpp"
 
 namespace fmha::cuda {
 
 // What the options need to know of one query row. A thread's two rows may differ in head.
+template <class Real>
 struct RowOptions {
   int position;
-  float slope;
+  Real slope;
   int64_t bias_offset;
 };
 
 // `row` must lie inside the sequence: clamp the rows of a tile's padding.
-FMHA_DEVICE RowOptions row_options(const Problem& p, int sequence, int head, int row,
-                                   int diagonal) {
+template <class Real>
+FMHA_DEVICE RowOptions<Real> row_options(const Problem& p, int sequence, int head, int row,
+                                         int diagonal) {
   const bool alibi = present(p.alibi_slopes);
   return {row + diagonal,
-          alibi ? load_real(p.alibi_slopes, offset_of(p.alibi_slopes, sequence, head)) : 0,
+          alibi ? load_real<Real>(p.alibi_slopes, offset_of(p.alibi_slopes, sequence, head)) : 0,
           offset_of(p.bias, sequence, head, row)};
 }
 
-template <int N, class T>
-FMHA_DEVICE void add_bias(float (&s)[N], const T* bias, int64_t stride, const RowOptions (&rows)[2],
-                          int first_key, int kv_len) {
-  const int key = first_key + first_column();
-  const T* starts[2] = {bias + rows[0].bias_offset + key * stride,
-                        bias + rows[1].bias_offset + key * stride};
-  const auto addresses =
-      reinterpret_cast<uintptr_t>(starts[0]) | reinterpret_cast<uintptr_t>(starts[1]);
-  struct alignas(2 * sizeof(T)) Pair {
-    T first, second;
-  };
-  if (sizeof(T) <= 4 && stride == 1 && first_key + 2 * N <= kv_len &&
-      addresses % sizeof(Pair) == 0) {
+// The steps in which the two precisions round differently.
+template <class Precision>
+struct ScoreSteps;
+
+template <>
+struct ScoreSteps<Fast> {
+  static constexpr bool kAddsBiasLast = false;
+
+  static FMHA_DEVICE float scale(const Problem& p) { return p.scale_f32; }
+  static FMHA_DEVICE float softcap(const Problem& p) { return p.softcap_f32; }
+
+  template <int N>
+  static FMHA_DEVICE void scale_and_cap(float (&s)[N], const Problem& p) {
+    // The cap multiplies the error of tanh, which past this would exceed a float16 weight's
+    // rounding.
+    constexpr float kWidestFastCap = 50;
+    if (softcap(p) > kWidestFastCap) [[unlikely]] {
 #pragma unroll
-    for (int i = 0; i < N; i += 2) {
-      const Pair pair = *reinterpret_cast<const Pair*>(starts[row_of(i)] + column_of(i));
-      s[i] += saturate_to<float>(pair.first);
-      s[i + 1] += saturate_to<float>(pair.second);
-    }
-  } else {
+      for (float& x : s) x = softcap(p) * tanhf(x * p.scale_over_softcap);
+    } else {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (column_of(i) < kv_len - key)
-        s[i] += saturate_to<float>(starts[row_of(i)][column_of(i) * stride]);
+      for (float& x : s) x = softcap(p) * fast_tanh(x * p.scale_over_softcap);
     }
+  }
+
+  // One conversion serves a whole row.
+  static FMHA_DEVICE float distance(int from_first, int column) {
+    return fabsf(float(from_first) - column);
+  }
+  static FMHA_DEVICE float biased(float logit, float bias) { return logit + bias; }
+};
+
+template <class Real>
+struct ScoreSteps<Exact<Real>> {
+  static constexpr bool kAddsBiasLast = true;  // so that nothing takes `biased` past the limit
+  static constexpr bool kDouble = std::is_same_v<Real, double>;
+
+  static FMHA_DEVICE Real scale(const Problem& p) { return kDouble ? p.scale : p.scale_f32; }
+  static FMHA_DEVICE Real softcap(const Problem& p) { return kDouble ? p.softcap : p.softcap_f32; }
+
+  template <int N>
+  static FMHA_DEVICE void scale_and_cap(Real (&s)[N], const Problem& p) {
+#pragma unroll
+    for (Real& x : s) x = softcap(p) * tanh(x * scale(p) / softcap(p));
+  }
+
+  static FMHA_DEVICE Real distance(int from_first, int column) { return abs(from_first - column); }
+
+  // A finite bias hides no key, however low it is.
+  static FMHA_DEVICE Real biased(Real logit, Real bias) {
+    constexpr Real kLowest = kDouble ? -DBL_MAX : -FLT_MAX;
+    return logit + bias < kLowest && bias >= kLowest ? kLowest : logit + bias;
+  }
+};
+
+// Where a thread's scores lie: `first` is the key of s[0], and keys from `end` on are not read.
+struct ScoreKeys {
+  int first, end;
+};
+
+template <class Steps, class Real, int N, int kRows, class T>
+FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride,
+                          const RowOptions<Real> (&rows)[kRows], ScoreKeys keys) {
+  const auto add = [&](int i, T term) { s[i] = Steps::biased(s[i], saturate_to<Real>(term)); };
+  const T* starts[kRows];
+  uintptr_t addresses = 0;
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+    starts[row] = bias + rows[row].bias_offset + keys.first * stride;
+    addresses |= reinterpret_cast<uintptr_t>(starts[row]);
+  }
+  if constexpr (N > 1 && sizeof(T) <= 4) {
+    struct alignas(2 * sizeof(T)) Pair {
+      T first, second;
+    };
+    if (stride == 1 && column_of(N - 1) < keys.end - keys.first && addresses % sizeof(Pair) == 0) {
+#pragma unroll
+      for (int i = 0; i < N; i += 2) {
+        const Pair pair = *reinterpret_cast<const Pair*>(starts[row_of(i)] + column_of(i));
+        add(i, pair.first);
+        add(i + 1, pair.second);
+      }
+      return;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    if (column_of(i) < keys.end - keys.first) add(i, starts[row_of(i)][column_of(i) * stride]);
   }
 }
 
-// Turns a tile of q.k products into logits. The caller then hides keys, those past kv_len too.
-template <int N>
-FMHA_DEVICE void apply_options(float (&s)[N], const Problem& p, const RowOptions (&rows)[2],
-                               int first_key, int kv_len) {
-  // The cap multiplies the error of tanh, which past this would exceed a float16 weight's rounding.
-  constexpr float kWidestFastCap = 50;
-  if (p.softcap_f32 > kWidestFastCap) [[unlikely]] {
-#pragma unroll
-    for (float& x : s) x = p.softcap_f32 * tanhf(x * p.scale_over_softcap);
-  } else if (p.softcap_f32 > 0) {
-#pragma unroll
-    for (float& x : s) x = p.softcap_f32 * fast_tanh(x * p.scale_over_softcap);
+// Turns q.k products into logits. Hiding keys, those past the end too, is left to the caller.
+template <class Precision, class Real, int N, int kRows>
+FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
+                               const RowOptions<Real> (&rows)[kRows], ScoreKeys keys) {
+  using Steps = ScoreSteps<Precision>;
+  const auto apply_bias = [&] {
+    if (!present(p.bias)) return;
+    with_floats(p.bias,
+                [&](auto* bias) { add_bias<Steps>(s, bias, p.bias.stride[3], rows, keys); });
+  };
+
+  if (Steps::softcap(p) > 0) {
+    Steps::scale_and_cap(s, p);
   } else {
 #pragma unroll
-    for (float& x : s) x *= p.scale_f32;
+    for (Real& x : s) x *= Steps::scale(p);
   }
-  if (present(p.bias)) {
-    with_floats(p.bias,
-                [&](auto* bias) { add_bias(s, bias, p.bias.stride[3], rows, first_key, kv_len); });
-  }
+  if constexpr (!Steps::kAddsBiasLast) apply_bias();
   if (present(p.alibi_slopes)) {
-    const int key = first_key + first_column();
-    const float distance[2] = {float(rows[0].position - key), float(rows[1].position - key)};
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      s[i] -= rows[row_of(i)].slope * fabsf(distance[row_of(i)] - column_of(i));
+      const RowOptions<Real>& row = rows[row_of(i)];
+      s[i] -= row.slope * Steps::distance(row.position - keys.first, column_of(i));
     }
   }
+  if constexpr (Steps::kAddsBiasLast) apply_bias();
 }
 
 }  // namespace fmha::cuda

@@ -100,8 +100,8 @@ class Combine {
 #pragma unroll
       for (int c = 0; c < kOwn; ++c) part.out[c] = warp_out[warp + i][c][lane()];
     });
-    const Real factor =
-        total.softmax.finish(p, work.q.batch, row.head, work.q.start + row.index, channel(0) == 0);
+    const auto [factor, lse] = RowCloser<Exact<Real>>(p, row.head).total(total.softmax);
+    if (channel(0) == 0) store_lse(p, work.row_offset(p.lse, row), lse);
 #pragma unroll
     for (int c = 0; c < kOwn; ++c) {
       if (channel(c) < p.out.shape[3]) {

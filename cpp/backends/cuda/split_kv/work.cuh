@@ -1,10 +1,10 @@
 // Which rows and keys of a partition fall to this block.
 #pragma once
 
-#include "device/exact.cuh"
 #include "device/masking.cuh"
 #include "device/overlap.cuh"
 #include "device/padding.cuh"
+#include "device/row_total.cuh"
 #include "split_kv/partition.hpp"
 
 namespace fmha::cuda::split_kv {

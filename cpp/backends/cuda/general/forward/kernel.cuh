@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/chains.cuh"
+#include "device/scores.cuh"
 #include "general/shared/panel.cuh"
 #include "split_kv/work.cuh"
 
@@ -138,7 +139,8 @@ class Kernel {
 
   FMHA_DEVICE void weigh(int first_key) {
     const Row row = team_row();
-    const RowLogits<Real> logits(p_, work_.sequence, row.head, row.index, work_.diagonal);
+    const RowOptions<Real> options[] = {
+        row_options<Real>(p_, work_.sequence, row.head, row.index, work_.diagonal)};
     const Keys visible = visible_keys(p_, row.index + work_.diagonal, work_.keys.end);
     const int64_t mask_offset = offset_of(p_.mask, work_.sequence, row.head, row.index);
     Real* scores = shared_.left.at[team()];
@@ -150,9 +152,10 @@ class Kernel {
       const bool seen =
           key >= visible.begin && key < visible.end &&
           (!present(p_.mask) || mask_shows(p_.mask, mask_offset + key * p_.mask.stride[3]));
-      const Real logit = seen ? logits.of(p_, scores[column], key) : -kInfinity;
-      scores[column] = logit;
-      top = fmax(top, logit);
+      Real score[] = {scores[column]};
+      if (seen) apply_options<Exact<Real>>(score, p_, options, {.first = key, .end = visible.end});
+      scores[column] = seen ? score[0] : -kInfinity;
+      top = fmax(top, scores[column]);
     }
     const Real factor = softmax_.raise(across_team(top, [](Real a, Real b) { return fmax(a, b); }));
     if (member() == 0) shared_.factor[team()] = factor;
@@ -197,8 +200,9 @@ class Kernel {
         static_cast<Partial*>(partition.partial_softmax)[work_.partial_index(partition, team())] =
             softmax_;
       } else {
-        shared_.factor[team()] =
-            softmax_.finish(p_, work_.q.batch, row.head, work_.q.start + row.index, true);
+        const auto [factor, lse] = RowCloser<Exact<Real>>(p_, row.head).total(softmax_);
+        shared_.factor[team()] = factor;
+        store_lse(p_, work_.row_offset(p_.lse, row), lse);
       }
     }
     __syncwarp();

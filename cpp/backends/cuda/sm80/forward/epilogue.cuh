@@ -1,7 +1,6 @@
 // From a warp's accumulator to the output, or to the partial results of a split.
 #pragma once
 
-#include "device/softmax.cuh"
 #include "split_kv/work.cuh"
 
 namespace fmha::cuda::sm80::forward {
@@ -34,11 +33,8 @@ FMHA_DEVICE void store_rows(const Params& params, const Work& work, int tile_row
       continue;
     }
     const Row row = work.row(partition, r);
-    const auto [factor, lse] =
-        total_of(softmax[half].reference, softmax[half].sum, sink_of(p, row.head));
-    if (channel == 0 && present(p.lse)) {
-      static_cast<float*>(p.lse.data)[work.row_offset(p.lse, row)] = lse;
-    }
+    const auto [factor, lse] = RowCloser<Fast>(p, row.head).total(softmax[half]);
+    if (channel == 0) store_lse(p, work.row_offset(p.lse, row), lse);
     T* to = static_cast<T*>(p.out.data) + work.row_offset(p.out, row) + channel;
 #pragma unroll
     for (int i = 2 * half; i < N; i += 4) {

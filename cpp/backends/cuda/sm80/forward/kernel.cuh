@@ -2,6 +2,7 @@
 // those, its keys. Tiles of k and v arrive in turn through a ring in shared memory.
 #pragma once
 
+#include "device/online_softmax.cuh"
 #include "device/scores.cuh"
 #include "sm80/forward/epilogue.cuh"
 #include "sm80/forward/loader.cuh"
@@ -34,7 +35,7 @@ class Kernel {
   using KeyTile = Tile<kKeys, kDim>;
   using ValueTile = Tile<kKeys, kDimV>;
   using Results = WarpResults<kWarps, kDimV / 2>;
-  using Softmax = OnlineSoftmax<T, kOptions>;
+  using Softmax = OnlineSoftmax<T, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts>;
   using Scores = float[M][kWarpKeys / 2];
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 
@@ -102,7 +103,8 @@ class Kernel {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Row row = own_row(0, half);
-        options_[half] = row_options(p_, work_.sequence, row.head, row.index, work_.diagonal);
+        options_[half] =
+            row_options<float>(p_, work_.sequence, row.head, row.index, work_.diagonal);
       }
     }
     await_copies<2 * kStages - 1>();
@@ -177,7 +179,8 @@ class Kernel {
 
   FMHA_DEVICE void weigh(Scores& scores, int key) {
     if constexpr (kOptions) {
-      apply_options(scores[0], p_, options_, key, work_.keys.end);
+      apply_options<Fast>(scores[0], p_, options_,
+                          {.first = key + first_column(), .end = work_.keys.end});
       if (present(p_.mask)) hide_unset(scores[0], shown_);
     }
     if (key < work_.seen_by_all.begin || key + kWarpKeys > work_.seen_by_all.end) {
@@ -232,7 +235,7 @@ class Kernel {
   const uint32_t memory_;
 
   uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];
-  RowOptions options_[2];
+  RowOptions<float> options_[2];
   uint32_t shown_[2][(kWarpKeys + 31) / 32];
   Softmax softmax_[2] = {Softmax(p_.scale_f32), Softmax(p_.scale_f32)};
   float out_[M][kDimV / 2] = {};

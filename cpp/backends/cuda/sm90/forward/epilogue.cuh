@@ -1,7 +1,8 @@
 // The end of a job, for one warp's 16 rows from `row` on.
 #pragma once
 
-#include "device/softmax.cuh"
+#include "device/online_softmax.cuh"
+#include "device/row_total.cuh"
 #include "sm90/forward/layout.cuh"
 
 namespace fmha::cuda::sm90::forward {
@@ -15,15 +16,14 @@ FMHA_DEVICE void close_softmax(const Softmax& softmax, const Problem& p, const J
   for (int i = 0; i < 2; ++i) factors[i] = sums[i] == 0 ? 0 : fast_reciprocal(sums[i]);
   if (!present(p.sinks) && !present(p.lse)) return;
 
-  const float sink = sink_of(p, job.head);
+  const RowCloser<Fast> closer(p, job.head);
   const Rows rows = query_rows(p, job, row + first_row());
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    const RowTotal total = total_of(softmax.reference(i), sums[i], sink);
+    const RowTotal<float> total = closer.total({softmax.reference(i), sums[i]});
     factors[i] = total.factor;
-    if (present(p.lse) && first_column() == 0 && 8 * i < rows.count) {
-      static_cast<float*>(p.lse.data)[offset_of(p.lse, rows.batch, rows.head, rows.first + 8 * i)] =
-          total.lse;
+    if (first_column() == 0 && 8 * i < rows.count) {
+      store_lse(p, offset_of(p.lse, rows.batch, rows.head, rows.first + 8 * i), total.lse);
     }
   }
 }

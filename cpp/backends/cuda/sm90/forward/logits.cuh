@@ -15,8 +15,8 @@ class Logits {
     if constexpr (L::kOptions) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        options_[i] = row_options(params.problem, job.sequence, job.head,
-                                  min(row + 8 * i, job.end_row - 1), job.diagonal);
+        options_[i] = row_options<float>(params.problem, job.sequence, job.head,
+                                         min(row + 8 * i, job.end_row - 1), job.diagonal);
       }
     }
   }
@@ -33,7 +33,9 @@ class Logits {
                          uint32_t step) const {
     const Problem& p = params.problem;
     const int first_key = (step >> kTileShift) * L::kKeys;
-    if constexpr (L::kOptions) apply_options(s, p, options_, first_key, job.kv_len);
+    if constexpr (L::kOptions) {
+      apply_options<Fast>(s, p, options_, {.first = first_key + first_column(), .end = job.kv_len});
+    }
     if (step & kMasked) {
       uint32_t shown[2][kWords];
 #pragma unroll
@@ -59,7 +61,7 @@ class Logits {
     return mask.bits + (line * mask.tiles + min(int(step >> kTileShift), mask.tiles - 1)) * kWords;
   }
 
-  RowOptions options_[2];
+  RowOptions<float> options_[2];
 };
 
 }  // namespace fmha::cuda::sm90::forward

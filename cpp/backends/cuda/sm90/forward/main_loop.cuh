@@ -48,7 +48,7 @@ class Consumer {
 
  private:
   using T = typename L::T;
-  using Softmax = OnlineSoftmax<T, L::kOptions>;
+  using Softmax = OnlineSoftmax<T, L::kOptions ? ScoreForm::kLogits : ScoreForm::kProducts>;
   using Slot = Cursor<L::kSlots>;
   static constexpr int kScores = L::kKeys / 2;
   // A job is best closed under the next one's first product. But that takes a copy of the code in

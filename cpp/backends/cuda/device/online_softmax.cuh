@@ -1,0 +1,156 @@
+// Online softmax over a thread's two rows of a fragment.
+#pragma once
+
+#include "device/chains.cuh"
+#include "device/fragment.cuh"
+
+namespace fmha::cuda {
+
+// What a softmax is given.
+enum class ScoreForm {
+  kProducts,  // a positive scale is folded into the one multiply-add before the exponential
+  kLogits     // finished, and of any finite size
+};
+
+// What a thread has summed in earlier chains of keys, beside an accumulator of N elements.
+template <int N>
+struct EarlierChains {
+  Carry<float, N> out;
+  Carry<float, 2> sum, reference;
+};
+
+// Weights are about to be rounded to T. A step is `follow`, `rescale` and `exponentiate`.
+template <class T, ScoreForm kForm>
+class OnlineSoftmax {
+  static constexpr bool kLogits = kForm == ScoreForm::kLogits;
+
+ public:
+  FMHA_DEVICE explicit OnlineSoftmax(float scale) : scale_(kLogits ? 1 : scale) {}
+
+  // Brings the accumulator to the last step's reference, which has seldom moved.
+  template <int N>
+  FMHA_DEVICE void rescale(float (&accumulator)[N]) const {
+    if (__any_sync(kAllLanes, correction_[0] != 1 || correction_[1] != 1)) {
+      scale_rows(accumulator, correction_);
+    }
+  }
+
+  // Once a score is over `bits` above its row's reference, each row of
+  // the warp takes its maximum. Call `rescale` before the next weights join the accumulator.
+  template <int N>
+  FMHA_DEVICE void follow(const float (&s)[N], float bits = kHeadroomBits) {
+    correction_[0] = correction_[1] = 1;
+    const float top[2] = {row_max(s, 0), row_max(s, 1)};
+    if (!__any_sync(kAllLanes, growth(0, top[0]) > bits || growth(1, top[1]) > bits)) return;
+    move_reference(0, top[0]);
+    move_reference(1, top[1]);
+  }
+
+  // Turns the scores into weights, and counts them.
+  template <int N>
+  FMHA_DEVICE void exponentiate(float (&s)[N]) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      s[i] = weight(s[i], row_of(i));
+      sum_[row_of(i)] += s[i];
+    }
+  }
+
+  // Instead of `exponentiate`: finds the weights of scores kBegin to kEnd, and keeps the scores.
+  // `sums` starts afresh at score 0, and counts only once it is passed to `add`.
+  template <int kBegin, int kEnd, int N>
+  FMHA_DEVICE void weigh(const float (&s)[N], float (&weights)[N], float (&sums)[2]) const {
+#pragma unroll
+    for (int i = kBegin; i < kEnd; ++i) {
+      weights[i] = weight(s[i], row_of(i));
+      sums[row_of(i)] = column_of(i) == 0 ? weights[i] : sums[row_of(i)] + weights[i];
+    }
+  }
+
+  FMHA_DEVICE void add(const float (&sums)[2]) {
+    sum_[0] += sums[0];
+    sum_[1] += sums[1];
+  }
+
+  // Once every row of the warp has seen a key, a step may skip `follow` and check its sums instead.
+  FMHA_DEVICE bool has_references() const {
+    return __all_sync(kAllLanes, fminf(reference_[0], reference_[1]) > -kInfinity);
+  }
+
+  // True only if `follow` would have moved nothing.
+  static FMHA_DEVICE bool within_headroom(const float (&sums)[2]) {
+    return __all_sync(kAllLanes, sums[0] + sums[1] < 0.99f * (1 << (kHeadroomBits - kLoweredBits)));
+  }
+
+  // Empties the accumulator and the sums for the next chain.
+  template <int N>
+  FMHA_DEVICE void set_aside(float (&accumulator)[N], EarlierChains<N>& earlier) {
+    float reference[2] = {reference_[0], reference_[1]};
+    earlier.out.take_from(accumulator);
+    earlier.sum.take_from(sum_);
+    earlier.reference.take_from(reference);
+  }
+
+  template <int N>
+  FMHA_DEVICE void take_back(float (&accumulator)[N], EarlierChains<N>& earlier) {
+    float old[2] = {}, factor[2];
+    earlier.reference.add_to(old, [](int) { return 1.f; });
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      factor[row] = old[row] < reference_[row] ? fast_exp2(growth(row, old[row])) : 1;
+    }
+    earlier.sum.add_to(sum_, [&](int row) { return factor[row]; });
+    earlier.out.add_to(accumulator, [&](int i) { return factor[row_of(i)]; });
+  }
+
+  // A row's weights are exp(logit - reference), and add up to sum.
+  FMHA_DEVICE float reference(int row) const {
+    return fmaf(reference_[row], scale_, kLoweredBits * kLn2);
+  }
+
+  FMHA_DEVICE float sum(int row) const {
+    if (kLogits || !kFloat16) return quad_sum(sum_[row]);
+    // From a large product even the reference's weight is inexact, so count it as it was rounded.
+    const float top = weight(reference_[row], row);
+    return quad_sum(sum_[row]) + (widen(narrow<T>(top)) - top);
+  }
+
+ private:
+  static constexpr bool kFloat16 = std::is_same_v<T, Float16>;
+  // A key that outweighs the reference by more than T's precision can be all of the output, which
+  // is exact only if that key's weight is. It therefore becomes the reference.
+  static constexpr int kHeadroomBits = kFloat16 ? 13 : 10;
+  // Sums of bfloat16 values can reach float32's limit, so their weights are lowered to 1 at most.
+  static constexpr int kLoweredBits = kFloat16 ? 0 : kHeadroomBits;
+
+  template <int N>
+  static FMHA_DEVICE float row_max(const float (&s)[N], int row) {
+    float even = s[2 * row], odd = s[2 * row + 1];
+#pragma unroll
+    for (int i = 4 + 2 * row; i < N; i += 4) even = fmaxf(even, s[i]), odd = fmaxf(odd, s[i + 1]);
+    return fmaxf(even, odd);
+  }
+
+  FMHA_DEVICE float unit() const { return scale_ * kLog2E; }
+  FMHA_DEVICE float growth(int row, float top) const { return (top - reference_[row]) * unit(); }
+
+  FMHA_DEVICE float weight(float score, int row) const {
+    const float reference = reference_[row] == -kInfinity ? 0 : reference_[row];
+    return fast_exp2(kLogits ? fmaf(score - reference, unit(), -kLoweredBits)
+                             : fmaf(score, unit(), fmaf(-reference, unit(), -kLoweredBits)));
+  }
+
+  FMHA_DEVICE void move_reference(int row, float own_top) {
+    const float top = quad_max(own_top), bits = growth(row, top);
+    correction_[row] = bits > 0 ? fast_exp2(-bits) : 1;
+    if (bits > 0) reference_[row] = top;
+    sum_[row] *= correction_[row];
+  }
+
+  float scale_;
+  float reference_[2] = {-kInfinity, -kInfinity};
+  float sum_[2] = {0, 0};  // this thread's columns only
+  float correction_[2];
+};
+
+}  // namespace fmha::cuda
