@@ -13,10 +13,17 @@ struct Row {
   int head, index;
 };
 
+// Which of a key's two rows: that in k, or that in v.
+enum Side { kKeySide, kValueSide };
+
+FMHA_DEVICE const fmha_tensor& tensor_of(const Problem& p, Side side) {
+  return side == kValueSide ? p.v : p.k;
+}
+
 struct Work {
   int tile, sequence, kv_head;
   Span q;
-  const void* origins[2];  // of this head in k and v: at key 0, or in page 0 of a pool
+  const void* origins[2];  // of this head on each Side: at key 0, or in page 0 of a pool
   int diagonal;
   int first_index, first_member;  // the first row's place in its sequence and in its group of heads
   int rows;                       // 0 if there is nothing to do
@@ -101,8 +108,10 @@ FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
   const int q_len = work.q.length, kv_len = k.length;
 
   const int64_t batch = present(p.page_table) ? 0 : k.batch;
-  work.origins[0] = static_cast<const T*>(p.k.data) + offset_of(p.k, batch, work.kv_head, k.start);
-  work.origins[1] = static_cast<const T*>(p.v.data) + offset_of(p.v, batch, work.kv_head, k.start);
+  work.origins[kKeySide] =
+      static_cast<const T*>(p.k.data) + offset_of(p.k, batch, work.kv_head, k.start);
+  work.origins[kValueSide] =
+      static_cast<const T*>(p.v.data) + offset_of(p.v, batch, work.kv_head, k.start);
 
   const int all_rows = q_len * p.heads_per_kv_head;
   const int first_row =

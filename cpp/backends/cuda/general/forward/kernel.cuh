@@ -105,12 +105,12 @@ class Kernel {
 
   FMHA_DEVICE void find_keys(int first_key) {
     if (threadIdx.x >= 2 * kKeys) return;
-    const bool values = threadIdx.x >= kKeys;
-    const fmha_tensor& t = values ? p_.v : p_.k;
+    const split_kv::Side side = threadIdx.x < kKeys ? split_kv::kKeySide : split_kv::kValueSide;
+    const fmha_tensor& t = tensor_of(p_, side);
     const int key = first_key + threadIdx.x % kKeys;
-    (values ? shared_.values : shared_.keys)[threadIdx.x % kKeys] =
+    (side == split_kv::kValueSide ? shared_.values : shared_.keys)[threadIdx.x % kKeys] =
         key < work_.keys.end
-            ? static_cast<const T*>(work_.origins[values]) + work_.key_offset(params_, t, key)
+            ? static_cast<const T*>(work_.origins[side]) + work_.key_offset(params_, t, key)
             : nullptr;
   }
 

@@ -24,6 +24,7 @@ class Kernel {
   static constexpr int kDim = kShape.d, kDimV = kShape.dv, kRows = kShape.rows, kKeys = kShape.keys;
   static constexpr int kWarps = kShape.warps, kStages = kShape.stages;
   static constexpr bool kOptions = kShape.options;
+  static constexpr Pages kPages = kOptions ? Pages::kMaybe : Pages::kNever;
   static constexpr bool kSharesKeys = kRows == 16;
   static constexpr int kWarpRows = kSharesKeys ? 16 : kRows / kWarps;
   static constexpr int kWarpKeys = kSharesKeys ? kKeys / kWarps : kKeys;
@@ -74,10 +75,10 @@ class Kernel {
   }
 
   FMHA_DEVICE void fetch_keys(int key, int stage) const {
-    load_keys<T, kWarps, kOptions, false>(params_, work_, key, key_tile(stage));
+    load_keys<T, kWarps, kPages, split_kv::kKeySide>(params_, work_, key, key_tile(stage));
   }
   FMHA_DEVICE void fetch_values(int key, int stage) const {
-    load_keys<T, kWarps, kOptions, true>(params_, work_, key, value_tile(stage));
+    load_keys<T, kWarps, kPages, split_kv::kValueSide>(params_, work_, key, value_tile(stage));
   }
 
   // The oldest tile has arrived, and the one before it is free. A warp that has keys of its own

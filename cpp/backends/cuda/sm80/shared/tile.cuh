@@ -55,7 +55,7 @@ struct Tile {
   FMHA_DEVICE void load_left(uint32_t (&left)[M][4], int first_row, int step) const {
 #pragma unroll
     for (int m = 0; m < M; ++m) {
-      load_matrices<false>(left[m], at(first_row + lane() % 16, lane() / 16, 16 * m, 2 * step));
+      load_matrices(left[m], at(first_row + lane() % 16, lane() / 16, 16 * m, 2 * step));
     }
   }
 
@@ -67,7 +67,7 @@ struct Tile {
 #pragma unroll
     for (int n = 0; n < N / 8; ++n) {
       uint32_t right[4];
-      load_matrices<false>(right, at(own_row, lane() / 8 % 2, 16 * n, 2 * step));
+      load_matrices(right, at(own_row, lane() / 8 % 2, 16 * n, 2 * step));
       accumulate<T>(sum, n, left, right);
     }
   }
@@ -79,7 +79,7 @@ struct Tile {
 #pragma unroll
     for (int n = 0; n < N / 8; ++n) {
       uint32_t right[4];
-      load_matrices<true>(right, at(first_row + lane() % 16, lane() / 16, 16 * step, 2 * n));
+      load_transposed_matrices(right, at(first_row + lane() % 16, lane() / 16, 16 * step, 2 * n));
       accumulate<T>(sum, n, left, right);
     }
   }

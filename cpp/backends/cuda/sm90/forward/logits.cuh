@@ -4,6 +4,7 @@
 #include "device/masking.cuh"
 #include "device/scores.cuh"
 #include "sm90/forward/layout.cuh"
+#include "sm90/shared/packed_mask.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -57,8 +58,7 @@ class Logits {
 
   static FMHA_DEVICE const uint32_t* mask_words(const PackedMask& mask, const Job& job, int row,
                                                 uint32_t step) {
-    const int64_t line = mask.plane(job.sequence, job.head) * mask.rows + min(row, mask.rows - 1);
-    return mask.bits + (line * mask.tiles + min(int(step >> kTileShift), mask.tiles - 1)) * kWords;
+    return words_of<kWords>(mask, plane_of(mask, job.sequence, job.head), row, step >> kTileShift);
   }
 
   RowOptions<float> options_[2];

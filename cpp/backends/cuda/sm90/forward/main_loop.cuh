@@ -7,6 +7,21 @@
 
 namespace fmha::cuda::sm90::forward {
 
+// The compiler keeps products asynchronous only in straight code, so each kind of step has its own.
+struct StepKind {
+  bool scores = false;  // s = q k: some row sees some of this step's keys
+  bool values = false;  // o += p v: the step before left weights
+  // In the middle of a job, it bets that the maximum has not grown much. Options can make scores
+  // climb from tile to tile, so their kernels never do.
+  bool steady = false;
+};
+
+constexpr StepKind kIdle{};
+constexpr StepKind kScoresOnly{.scores = true};
+constexpr StepKind kValuesOnly{.values = true};
+constexpr StepKind kScoresAndValues{.scores = true, .values = true};
+constexpr StepKind kSteady{.scores = true, .values = true, .steady = true};
+
 template <class L>
 class Consumer {
  public:
@@ -26,14 +41,13 @@ class Consumer {
       factors_[0] = factors_[1] = 0;  // or they would hold registers throughout
       if (kClosesEarly && step & kFirst && jobs_begun_ > 0) close_job(job());
       if (step & kFirst) begin_job();
-      // The compiler keeps products asynchronous only in straight code, so each case has its own.
       if (step & kVisible) {
-        has_weights ? run_step<true, true>() : run_step<true, false>();
+        has_weights ? run_step<kScoresAndValues>() : run_step<kScoresOnly>();
         if constexpr (!L::kOptions) {
-          while (is_steady(step_)) run_step<true, true, true>();
+          while (is_steady(step_)) run_step<kSteady>();
         }
       } else {
-        has_weights ? run_step<false, true>() : run_step<false, false>();
+        has_weights ? run_step<kValuesOnly>() : run_step<kIdle>();
       }
       if (step & kStop) break;
       has_weights = step & kVisible;
@@ -59,8 +73,9 @@ class Consumer {
     return (step & (kFirst | kVisible | kTakeBack | kSetAside)) == kVisible;
   }
 
-  FMHA_DEVICE const Job& job(int back = 0) const {
-    return shared_.jobs[(jobs_begun_ - 1 - back) % kJobsKept];
+  FMHA_DEVICE const Job& job() const { return shared_.jobs[(jobs_begun_ - 1) % kJobsKept]; }
+  FMHA_DEVICE const Job& previous_job() const {
+    return shared_.jobs[(jobs_begun_ - 2) % kJobsKept];
   }
   FMHA_DEVICE int warp_row(const Job& job) const { return job.first_row + warp_ * kWarpRows; }
   FMHA_DEVICE int thread_row() const { return warp_row(job()) + first_row(); }
@@ -88,67 +103,70 @@ class Consumer {
     close_softmax(softmax_, params_.problem, job, warp_row(job), factors_);
   }
 
-  // kSteady: the step is in the middle of a job, and bets that the maximum has not grown much.
-  // Options can make scores climb from tile to tile, so their kernels never do.
-  template <bool kHasKeys, bool kHasWeights, bool kSteady = false>
+  template <StepKind kKind>
   FMHA_DEVICE void run_step() {
     const uint32_t step = step_;
-    const bool first = !kSteady && step & kFirst, ends_job = first && jobs_begun_ > 1;
+    const bool first = !kKind.steady && step & kFirst, ends_job = first && jobs_begun_ > 1;
     const Slot v_slot = cursor_.advance();
     float s[kScores];
 
     turns_.wait();
-    if (kHasKeys) start_scores(s);
+    if (kKind.scores) start_scores(s);
     shared_.ring.wait_until_filled(v_slot);
-    if (kHasWeights)
-      start_product<T, L::kKeys>(o_, p_, Operand<L::kKeys, true>(tile(v_slot)), !o_is_stale_);
+    if (kKind.values) start_values(v_slot);
     turns_.pass();
 
-    if (!kClosesEarly && ends_job) close_job(job(1));
+    if (!kClosesEarly && ends_job) close_job(previous_job());
     if (first) softmax_ = Softmax(params_.problem.scale_f32);
 
-    const bool bet = kSteady && softmax_.has_references();
-    if (kHasKeys) {
+    const bool bet = kKind.steady && softmax_.has_references();
+    if (kKind.scores) {
       logits_.prefetch(params_, job(), thread_row(), step);
-      await_product<kHasWeights>(s);
+      await_product<kKind.values ? 1 : 0>(s);  // p v may go on
     }
     shared_.ring.release(k_slot_);
     if ((L::kQInRegisters ? first : step & kLast) && elect()) shared_.q_drained[group_].arrive();
 
-    if (kHasKeys) {
+    if (kKind.scores) {
       logits_.apply(s, params_, job(), thread_row(), step);
       if (!bet) softmax_.follow(s);
-      find_weights<kHasWeights>(s, v_slot, bet, first);
+      find_weights<kKind>(s, v_slot, bet, first);
     } else {
-      await_values<kHasWeights>(v_slot);
+      await_values<kKind>(v_slot);
     }
 
     if (ends_job) {
       // `uniform` stops the address being worked out ahead of the loop, where it would be spilled.
-      write_output<L>(o_, factors_, params_, job(1), warp_row(job(1)),
+      write_output<L>(o_, factors_, params_, previous_job(), warp_row(previous_job()),
                       shared_address(shared_.staging[uniform(warp_)]));
     }
-    o_is_stale_ = first && kHasKeys;
-    if (first && !kHasKeys) {
+    o_is_stale_ = first && kKind.scores;
+    if (first && !kKind.scores) {
 #pragma unroll
       for (int i = 0; i < L::kDv / 2; ++i) o_[i] = 0;
     }
-    if (kHasKeys ? L::kEarlyScores == 0 : !(step & kStop)) next_step();
+    if (kKind.scores ? L::kEarlyScores == 0 : !(step & kStop)) next_step();
   }
 
   FMHA_DEVICE void start_scores(float (&s)[kScores]) {
-    const Operand<L::kKeys, false, L::kDepth> k(tile(k_slot_));
+    const Operand<L::kKeys, Depth::kAlongChannels, L::kDepth> k(tile(k_slot_));
     if constexpr (L::kQInRegisters) {
-      start_product<T, L::kD>(s, q_, k, false);
+      start_product<T, L::kD>(s, q_, k, Sum::kOverwrite);
     } else {
-      const Operand<kGroupRows, false, L::kDepth> q(shared_address(shared_.q[group_]));
-      start_product<T, L::kD>(s, q, k, false);
+      const Operand<kGroupRows, Depth::kAlongChannels, L::kDepth> q(
+          shared_address(shared_.q[group_]));
+      start_product<T, L::kD>(s, q, k, Sum::kOverwrite);
     }
   }
 
-  template <bool kHasWeights>
+  FMHA_DEVICE void start_values(Slot v_slot) {
+    const Operand<L::kKeys, Depth::kDownRows> v(tile(v_slot));
+    start_product<T, L::kKeys>(o_, p_, v, o_is_stale_ ? Sum::kOverwrite : Sum::kAdd);
+  }
+
+  template <StepKind kKind>
   FMHA_DEVICE void await_values(Slot v_slot) {
-    if (kHasWeights) {
+    if (kKind.values) {
       await_product<0>(o_);
       pin(p_);
     }
@@ -157,7 +175,7 @@ class Consumer {
 
   // p is in use until its product ends, so the first weights wait in spare registers. With `bet`
   // nobody has looked for the maximum, and the step is done again if the weights grow too large.
-  template <bool kHasWeights>
+  template <StepKind kKind>
   FMHA_DEVICE void find_weights(float (&s)[kScores], Slot v_slot, bool bet, bool first) {
     constexpr int kEarly = L::kEarlyScores;
     float weights[kScores], sums[2];
@@ -165,7 +183,7 @@ class Consumer {
     // The compiler would put the wait above these exponentials, but for a vote and a branch.
     const bool winning = kEarly == 0 || Softmax::within_headroom(sums);
     if (kEarly > 0) next_step();
-    await_values<kHasWeights>(v_slot);
+    await_values<kKind>(v_slot);
     softmax_.template weigh<kEarly, kScores>(s, weights, sums);
     pack_fragment<T>(weights, p_);
 

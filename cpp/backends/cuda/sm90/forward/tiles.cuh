@@ -3,6 +3,7 @@
 
 #include "device/masking.cuh"
 #include "sm90/forward/layout.cuh"
+#include "sm90/shared/packed_mask.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -59,10 +60,8 @@ class JobTiles {
   FMHA_DEVICE bool masked() const { return params_.mask.bits; }
 
   FMHA_DEVICE uint32_t coverage(int row, int tile) const {
-    const PackedMask& mask = params_.mask;
-    const int64_t block =
-        mask.plane(job_.sequence, job_.head) * mask.blocks + min(row / kGroupRows, mask.blocks - 1);
-    return mask.coverage[block * mask.tiles + min(tile, mask.tiles - 1)];
+    static_assert(kCoverageRows == kGroupRows);
+    return coverage_of(params_.mask, plane_of(params_.mask, job_.sequence, job_.head), row, tile);
   }
 
   const Params& params_;

@@ -91,7 +91,7 @@ class Kernel {
     });
   }
 
-  template <bool kTransposeA, bool kTransposeB>
+  template <Depth kInA, Depth kInB>
   static FMHA_DEVICE void accumulate(float (&sum)[kColumns / 2], int first, int last,
                                      const Params& p, Shared& shared, Cursor<kSlots>& cursor,
                                      int group) {
@@ -100,9 +100,10 @@ class Kernel {
     for (int depth = first; depth < last; depth += kDepth) {
       const auto at = cursor.advance();
       shared.ring.wait_until_filled(at);
-      start_product<T, kDepth>(
-          sum, Operand<64, kTransposeA>(shared_address(shared.slots[at.slot].a[group])),
-          Operand<64, kTransposeB>(shared_address(shared.slots[at.slot].b)), depth > first);
+      start_product<T, kDepth>(sum,
+                               Operand<64, kInA>(shared_address(shared.slots[at.slot].a[group])),
+                               Operand<64, kInB>(shared_address(shared.slots[at.slot].b)),
+                               depth > first ? Sum::kAdd : Sum::kOverwrite);
       await_product<1>(sum);
       if (depth > first) shared.ring.release(previous, p.cluster);
       previous = at;
@@ -116,11 +117,13 @@ class Kernel {
     for_each_tile(p, [&](int row, int column) {
       float sum[kColumns / 2];
       sum_in_chains<T, kColumns / 2>(sum, p.depth, [&](int first, int last) {
+        constexpr Depth kAlong = Depth::kAlongChannels, kDown = Depth::kDownRows;
+        const int group = warp / 4;
         switch (2 * p.a_transposed + p.b_transposed) {
-          case 0: accumulate<false, false>(sum, first, last, p, shared, cursor, warp / 4); break;
-          case 1: accumulate<false, true>(sum, first, last, p, shared, cursor, warp / 4); break;
-          case 2: accumulate<true, false>(sum, first, last, p, shared, cursor, warp / 4); break;
-          default: accumulate<true, true>(sum, first, last, p, shared, cursor, warp / 4);
+          case 0: return accumulate<kAlong, kAlong>(sum, first, last, p, shared, cursor, group);
+          case 1: return accumulate<kAlong, kDown>(sum, first, last, p, shared, cursor, group);
+          case 2: return accumulate<kDown, kAlong>(sum, first, last, p, shared, cursor, group);
+          default: return accumulate<kDown, kDown>(sum, first, last, p, shared, cursor, group);
         }
       });
       row += warp * kWarpRows;

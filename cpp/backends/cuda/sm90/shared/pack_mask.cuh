@@ -34,8 +34,8 @@ struct PackMask {
     const PackedMask& packed = params.packed;
     const uint32_t tile = blockIdx.x % packed.tiles, block = blockIdx.x / packed.tiles;
     const uint32_t plane = block / packed.blocks, word = threadIdx.x % params.tile_words;
-    const int row =
-        min(block % packed.blocks * 64 + threadIdx.x / params.tile_words, packed.rows - 1);
+    const int row = min(block % packed.blocks * kCoverageRows + threadIdx.x / params.tile_words,
+                        packed.rows - 1);
     const int64_t offset = offset_of(params.mask, plane / packed.heads, plane % packed.heads, row);
     const uint32_t bits =
         mask_word(params.mask, offset, 32 * (tile * params.tile_words + word), params.keys);

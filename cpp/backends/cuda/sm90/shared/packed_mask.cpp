@@ -17,7 +17,7 @@ PackedMask packed_shape(const fmha_attention& a, int keys) {
           .sequences = size(0, a.sequences),
           .heads = size(1, a.q.shape[1]),
           .rows = rows,
-          .blocks = int32_t(ceil_div(rows, 64)),
+          .blocks = int32_t(ceil_div(rows, kCoverageRows)),
           .tiles = size(3, ceil_div(a.max_kv_len, keys))};
 }
 
@@ -40,7 +40,8 @@ fmha_status pack_mask(Function& function, const fmha_attention& a, int tile_keys
   if (!m.bits) return FMHA_OUT_OF_MEMORY;
   m.coverage = reinterpret_cast<uint8_t*>(m.bits + words);
   const PackMaskParams params{a.mask, m, int32_t(a.max_kv_len), tile_words};
-  const Grid grid{.blocks = {uint32_t(blocks_of(m)), 1, 1}, .threads = 64u * tile_words};
+  const Grid grid{.blocks = {uint32_t(blocks_of(m)), 1, 1},
+                  .threads = uint32_t(kCoverageRows * tile_words)};
   return enqueue(function, grid, &params, call, error);
 }
 

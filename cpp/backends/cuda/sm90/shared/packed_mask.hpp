@@ -2,7 +2,6 @@
 #pragma once
 
 #include "fmha/plugin.h"
-#include "fmha/tensor.hpp"
 
 namespace fmha::cuda {
 struct Function;
@@ -10,17 +9,14 @@ struct Function;
 
 namespace fmha::cuda::sm90 {
 
-// What a block of 64 rows by one tile of keys holds.
+// What a block of kCoverageRows rows by one tile of keys holds.
 enum Coverage : uint8_t { kSomeShown = 1, kSomeHidden = 2 };
+constexpr int kCoverageRows = 64;
 
 struct PackedMask {
   uint32_t* bits;                                 // [sequence, head, row, tile, word]
   uint8_t* coverage;                              // [sequence, head, block, tile]
   int32_t sequences, heads, rows, blocks, tiles;  // 1 on a broadcast axis
-
-  FMHA_INLINE int64_t plane(int sequence, int head) const {
-    return int64_t{sequences > 1 ? sequence : 0} * heads + (heads > 1 ? head : 0);
-  }
 };
 
 struct PackMaskParams {

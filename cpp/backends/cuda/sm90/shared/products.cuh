@@ -8,12 +8,14 @@ namespace fmha::cuda::sm90 {
 
 constexpr int kGroupRows = 64;
 
-// Panels side by side, each kRows by kChannels. The depth of the product runs along their
-// channels, or down their rows if kTransposed.
-template <int kRows, bool kTransposed = false, int kChannels = kPanelChannels>
+// Which way the depth of a product runs in an operand's panels.
+enum class Depth { kAlongChannels, kDownRows };
+
+// Panels side by side, each kRows by kChannels.
+template <int kRows, Depth kDepth, int kChannels = kPanelChannels>
 class Operand {
  public:
-  static constexpr bool kIsTransposed = kTransposed;
+  static constexpr bool kTransposed = kDepth == Depth::kDownRows;
 
   FMHA_DEVICE explicit Operand(uint32_t address)
       : low_((address & 0x3ffff) >> 4 | (kTransposed ? kPanelBytes >> 4 : 1) << 16) {}
@@ -56,28 +58,31 @@ FMHA_DEVICE void await_product(float (&d)[N]) {
   pin(d);
 }
 
+// What a product does with its accumulator.
+enum class Sum { kOverwrite, kAdd };
+
 // Starts d = a b, or d += a b.
 template <class T, int kDepth, int N, class A, class B>
-FMHA_DEVICE void start_product(float (&d)[N], const A& a, B b, bool add) {
+FMHA_DEVICE void start_product(float (&d)[N], const A& a, B b, Sum sum) {
   pin(d);
   begin_products();
 #pragma unroll
   for (int step = 0; step < kDepth / 16; ++step) {
-    Wgmma<T, 2 * N>::template from_shared<A::kIsTransposed, B::kIsTransposed>(
-        d, a.at(step), b.at(step), add || step);
+    Wgmma<T, 2 * N>::template from_shared<A::kTransposed, B::kTransposed>(d, a.at(step), b.at(step),
+                                                                          sum == Sum::kAdd || step);
   }
   commit_products();
 }
 
 template <class T, int kDepth, int N, class B>
-FMHA_DEVICE void start_product(float (&d)[N], uint32_t (&a)[kDepth / 4], B b, bool add) {
+FMHA_DEVICE void start_product(float (&d)[N], uint32_t (&a)[kDepth / 4], B b, Sum sum) {
   pin(d);
   pin(a);
   begin_products();
 #pragma unroll
   for (int step = 0; step < kDepth / 16; ++step) {
-    Wgmma<T, 2 * N>::template from_registers<B::kIsTransposed>(d, a + 4 * step, b.at(step),
-                                                               add || step);
+    Wgmma<T, 2 * N>::template from_registers<B::kTransposed>(d, a + 4 * step, b.at(step),
+                                                             sum == Sum::kAdd || step);
   }
   commit_products();
 }
