@@ -1,4 +1,4 @@
-"""Few rows and many keys, which the CUDA kernels split across blocks and then merge."""
+"""Few rows and many keys, which the CUDA kernels split across blocks and then combine."""
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.large
 UNEVEN = Case((1, 2, 1, 1, 0), (2300, 700, 100, 0, 900), heads=(6, 2))
 CASES = {
     "uneven": UNEVEN,
-    "more_splits_than_one_batch_of_the_merge": Case((1,), (9000,), heads=(2, 1)),
+    "more_splits_than_are_combined_at_once": Case((1,), (9000,), heads=(2, 1)),
     "several_row_tiles": Case((70,), (1500,), heads=(2, 1), causal=True),
     "sinks": UNEVEN.but(sinks=True),
     "window": UNEVEN.but(window=(900, 0), page_size=16),
@@ -36,6 +36,6 @@ def test_split_case(target, name):
 
 
 def test_saturated_logits_keep_their_counts(target):
-    """A merge through the LSE would weigh unequal splits equally, as each LSE rounds alike."""
+    """Combining through the LSE would weigh unequal splits equally, as each LSE rounds alike."""
     bias = np.full((1, 1001), ml_dtypes.finfo(np.float32).min, np.float32)
     assert_rows(attend(target, ramp(target, 1, 1001), bias=bias), [501])

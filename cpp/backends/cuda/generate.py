@@ -83,6 +83,16 @@ extern "C" __global__ void __launch_bounds__({bounds})
 """
 
 
+def dtypes_of(row: Row) -> Iterator[str]:
+    """Assignments, which unlike designators may come in any order."""
+    yield f"static constexpr auto dtypes_{row.kernel.name} = [] {{"
+    yield f"  fmha_{row.op}_dtypes taken{{}};"
+    for operand, dtypes in row.kernel.dtypes.items():
+        yield f"  taken.{operand} = only({', '.join(f'FMHA_{dtype}' for dtype in dtypes)});"
+    yield "  return taken;"
+    yield "}();"
+
+
 def record(row: Row, arch: str) -> str:
     k = row.kernel
     return initialiser(
@@ -90,9 +100,10 @@ def record(row: Row, arch: str) -> str:
         arch=f'"{arch}"',
         op=f"FMHA_OP_{row.op.upper()}",
         dtype=f"FMHA_{DTYPES[k.dtype]}",
+        dtypes=f"&dtypes_{k.name}",
         head_dim=k.head_dim,
         head_dim_v=k.head_dim_v,
-        features=k.features,
+        features=" | ".join(f"FMHA_{feature}" for feature in k.features) or 0,
         tile=braces(k.tile),
         pipeline=f'"{k.pipeline}"',
         rate=f"{row.host}::rate",
@@ -109,9 +120,10 @@ def table(rows: Sequence[Row], functions: Iterable[Function], arch: str) -> Iter
         yield f"FMHA_EMBED({f.name}, {f.threads}, {f.resident_blocks}, {f.shared_bytes});"
     for host in dict.fromkeys(row.host for row in rows):
         yield f"namespace {host} {{ RateKernel rate; LaunchKernel launch; }}"
-    for k, _, _ in rows:
-        used = braces(f"&function_{function.name}" for function in k.functions)
-        yield f"static Function* const functions_{k.name}[] = {used};"
+    for row in rows:
+        used = braces(f"&function_{function.name}" for function in row.kernel.functions)
+        yield f"static Function* const functions_{row.kernel.name}[] = {used};"
+        yield from dtypes_of(row)
     yield "static const fmha_kernel table[] = {"
     yield from (f"{record(row, arch)}," for row in rows)
     yield "};"

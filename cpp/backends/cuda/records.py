@@ -4,7 +4,7 @@ Each folder FAMILY/OPERATION has a `recipe.py`, whose `RECIPES` lists its `Recip
 that defines `rate` and `launch` in the namespace fmha::cuda::FAMILY::OPERATION.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from manifest import Instance
@@ -32,8 +32,9 @@ class Kernel:
     """One `fmha_kernel`. Its `launch` finds the functions in this order."""
 
     name: str
-    dtype: str
-    features: str = "0"
+    dtype: str  # that it is listed under
+    dtypes: Mapping[str, Sequence[str]]  # that it takes in each operand, as in dtype.h
+    features: Sequence[str] = ()  # as in feature.h
     head_dim: int = 0
     head_dim_v: int = 0
     tile: Sequence[int]
@@ -55,6 +56,24 @@ class Recipe:
 def require_16_bits(instance: Instance) -> None:
     if instance["dtype"] not in ("fp16", "bf16"):
         raise instance.error("dtype", 'this family takes "fp16" and "bf16"')
+
+
+def attention_dtypes(dtype: str) -> dict[str, Sequence[str]]:
+    """One dtype for q, k, v and out, and in the other operands whatever device/ can read."""
+    floats = ("FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64")
+    integers = ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
+    indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table")
+    return {
+        **dict.fromkeys(("q", "k", "v", "out"), (DTYPES[dtype],)),
+        **dict.fromkeys(("bias", "alibi_slopes", "sinks"), floats),
+        **dict.fromkeys(indices, ("INT32", "INT64")),
+        "mask": ("BOOL", *integers),
+        "lse": ("FLOAT64" if dtype == "fp64" else "FLOAT32",),
+    }
+
+
+def matmul_dtypes(dtype: str) -> dict[str, Sequence[str]]:
+    return dict.fromkeys(("a", "b", "out"), (DTYPES[dtype],))
 
 
 def initialiser(**fields: object) -> str:

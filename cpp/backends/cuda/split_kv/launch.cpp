@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/operands.hpp"
 #include "split_kv/partition.hpp"
 
 namespace fmha::cuda::split_kv {
@@ -91,7 +92,7 @@ Partition divide(const fmha_kernel* kernel, const fmha_attention& a,
 bool prepare_to_combine(const Problem& p, fmha_call* call, Partition& partition) {
   const uint32_t batches = ceil_div(partition.splits.value, kCombineBatch);
   partition.combine_team = std::min<int>(std::bit_ceil(batches), kCombineWarps);
-  const int64_t real = p.q.dtype == FMHA_FLOAT64 ? 8 : 4;
+  const int64_t real = element_size(sum_dtype(p.q.dtype));
   const int64_t count = tiles_of(partition) * partition.partial_rows * partition.splits.value;
   const int64_t softmax_bytes = round_up(count * 2 * real, 256);
   void* memory = call->scratch(call, softmax_bytes + count * p.out.shape[3] * real);
@@ -144,8 +145,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   partition.kv_heads = Divisor::of(p.k.shape[1]);
   partition.group = Divisor::of(p.heads_per_kv_head);
   partition.page_size = Divisor::of(clamp_to(p.k.shape[2], 1, INT32_MAX));
-  partition.reads_lengths =
-      present(p.seqstart_q) || present(p.kv_eff_lens) || present(p.q_eff_lens);
+  partition.reads_lengths = has_index_arrays(problem->attention);
   const int64_t tiles = tiles_of(partition), splits = partition.splits.value;
   partition.fills_card = tiles * splits > (attend.resident_blocks - 1) * multiprocessors;
   partition.keys_to_prefetch =

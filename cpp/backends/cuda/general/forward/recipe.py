@@ -1,9 +1,14 @@
 """The attention kernels that take whatever the others decline."""
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe
+from records import ELEMENTS, Function, Kernel, Recipe, attention_dtypes
 from split_kv.functions import combine
 
+FEATURES = (
+    *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
+    *("CAUSAL", "WINDOW", "MASK"),
+    *("BIAS", "ALIBI", "SOFTCAP", "SINKS", "LSE"),
+)
 THREADS = 256
 OUTPUTS_PER_BLOCK = 64 * THREADS  # what the registers hold
 
@@ -29,7 +34,8 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     return Kernel(
         name=f"{arch}_{attend.name}",
         dtype=dtype,
-        features="FMHA_ALL_FEATURES",
+        dtypes=attention_dtypes(dtype),
+        features=FEATURES,
         head_dim=1024,
         head_dim_v=dim_v,
         tile=tile,

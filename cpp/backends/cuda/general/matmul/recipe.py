@@ -1,7 +1,7 @@
 """The matrix products that take whatever the others decline."""
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe
+from records import ELEMENTS, Function, Kernel, Recipe, matmul_dtypes
 
 
 def kernel(instance: Instance, arch: str) -> Kernel:
@@ -18,6 +18,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     return Kernel(
         name=f"{arch}_{multiply.name}",
         dtype=dtype,
+        dtypes=matmul_dtypes(dtype),
         tile=(64, 64, 64),
         pipeline="qr",
         functions=(multiply,),

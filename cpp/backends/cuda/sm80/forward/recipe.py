@@ -6,15 +6,22 @@ The `decode` family is the same kernel with a tile of 16 rows, whose warps share
 from dataclasses import replace
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe, initialiser, require_16_bits
+from records import (
+    ELEMENTS,
+    Function,
+    Kernel,
+    Recipe,
+    attention_dtypes,
+    initialiser,
+    require_16_bits,
+)
 from split_kv.functions import combine
 
 # Shared memory for a block on the smallest card that a library serves, less the kernel's own.
 BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
 MULTIPROCESSOR_BYTES = {"sm80": 164 * 1024, "sm90": 228 * 1024}
-WITHOUT_OPTIONS = (
-    "FMHA_ALL_FEATURES & ~(FMHA_MASK | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_PAGED)"
-)
+FEATURES = ("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "SINKS", "LSE")
+OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP", "PAGED")
 
 
 def head_dims(instance: Instance) -> tuple[int, int]:
@@ -64,12 +71,13 @@ def attention(
     return Kernel(
         name=f"{arch}_{name}",
         dtype=dtype,
+        dtypes=attention_dtypes(dtype),
         head_dim=dim,
         head_dim_v=dim_v,
         tile=(rows, keys, dim),
         pipeline="qr" if stages == 1 else "qr_async",
         functions=(attend, combine(dtype)),
-        features="FMHA_ALL_FEATURES" if options else WITHOUT_OPTIONS,
+        features=FEATURES + OPTIONS if options else FEATURES,
     )
 
 

@@ -1,7 +1,7 @@
 """Matrix products on mma.sync and cp.async."""
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe, require_16_bits
+from records import ELEMENTS, Function, Kernel, Recipe, matmul_dtypes, require_16_bits
 
 
 def kernel(instance: Instance, arch: str) -> Kernel:
@@ -20,6 +20,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     return Kernel(
         name=f"{arch}_mma_matmul_{dtype}",
         dtype=dtype,
+        dtypes=matmul_dtypes(dtype),
         tile=(128, 128, 64),
         pipeline="qr_async",
         functions=functions,

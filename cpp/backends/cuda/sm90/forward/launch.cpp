@@ -1,9 +1,9 @@
 // Choosing and launching the Hopper attention kernels.
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "host/attention.hpp"
+#include "host/operands.hpp"
 #include "sm90/forward/params.hpp"
 
 namespace fmha::cuda::sm90::forward {
@@ -34,11 +34,10 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
              fmha_message* why) {
   const fmha_attention& a = problem->attention;
   const bool options = kernel->features & FMHA_BIAS;
-  if (!accept_aligned_rows(a, why)) return 0;
-  using Named = std::pair<const char*, const fmha_tensor*>;
-  for (const auto& [name, t] : {Named{"q", &a.q}, {"k", &a.k}, {"v", &a.v}, {"out", &a.out}}) {
-    if (!accept_mappable(name, *t, why)) return 0;
-  }
+  const auto mappable = [&](const char* name, const fmha_tensor& t) {
+    return accept_mappable(name, t, why);
+  };
+  if (!accept_aligned_rows(a, why) || !accept_all_with_channels(a, mappable)) return 0;
   if (!options && !(a.scale > 1e-30 && a.scale < 1e30)) {
     return FMHA_DECLINE(why, "needs a positive scale of ordinary size, not %g", a.scale);
   }

@@ -1,11 +1,24 @@
 """Hopper's attention kernels, on TMA and wgmma."""
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe, initialiser, require_16_bits
+from records import (
+    ELEMENTS,
+    Function,
+    Kernel,
+    Recipe,
+    attention_dtypes,
+    initialiser,
+    require_16_bits,
+)
 from sm90.shared.parts import BARRIER_BYTES, PACK_MASK, STAGED_PANEL_BYTES, TILE_BYTES
 
 MOST_SLOTS = 8
-WITHOUT_OPTIONS = "FMHA_ALL_FEATURES & ~(FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP)"
+FEATURES = (
+    *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
+    *("CAUSAL", "WINDOW", "MASK"),
+    *("SINKS", "LSE"),
+)
+OPTIONS = ("BIAS", "ALIBI", "SOFTCAP")
 
 
 def dimensions(instance: Instance) -> tuple[int, int, tuple[int, int, int]]:
@@ -83,12 +96,13 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     return Kernel(
         name=attend.name,
         dtype=dtype,
+        dtypes=attention_dtypes(dtype),
         head_dim=d,
         head_dim_v=dv,
         tile=tile,
         pipeline=pipeline,
         functions=(attend, PACK_MASK),
-        features="FMHA_ALL_FEATURES" if options else WITHOUT_OPTIONS,
+        features=FEATURES + OPTIONS if options else FEATURES,
         writes_to_host=True,
     )
 

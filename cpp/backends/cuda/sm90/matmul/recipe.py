@@ -1,7 +1,7 @@
 """Hopper's matrix products, on TMA and wgmma."""
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe, require_16_bits
+from records import ELEMENTS, Function, Kernel, Recipe, matmul_dtypes, require_16_bits
 from sm90.shared.parts import BARRIER_BYTES, STAGED_PANEL_BYTES, TILE_BYTES
 
 
@@ -24,6 +24,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     return Kernel(
         name=multiply.name,
         dtype=dtype,
+        dtypes=matmul_dtypes(dtype),
         tile=tile,
         pipeline="qr_async",
         functions=(multiply,),
