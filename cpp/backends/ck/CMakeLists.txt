@@ -3,15 +3,19 @@
 
 include(Toolchain.cmake)
 
-add_library(fmha_ck_host OBJECT attention.cpp bias.cpp hip_launch.cpp hip_library.cpp
-            hip_runtime.cpp matmul.cpp plugin.cpp)
+# Each operation is a folder, which these patterns and generate.py find.
+file(GLOB host_sources CONFIGURE_DEPENDS *.cpp */*.cpp)
+file(GLOB helper_kernels CONFIGURE_DEPENDS */*.hip)
+file(GLOB generator_parts CONFIGURE_DEPENDS */*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_parts})
+# clang writes no dependency file for a device-only compile.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS *.hpp "${PROJECT_SOURCE_DIR}/cpp/include/fmha/*")
+
+add_library(fmha_ck_host OBJECT ${host_sources})
 target_link_libraries(fmha_ck_host PRIVATE fmha_headers)
+target_include_directories(fmha_ck_host PRIVATE .)
 target_include_directories(fmha_ck_host SYSTEM PRIVATE "${FMHA_HIP_INCLUDE}")
 target_compile_definitions(fmha_ck_host PRIVATE __HIP_PLATFORM_AMD__)
-
-# clang writes no dependency file for a device-only compile.
-file(GLOB headers instance.hpp make_bias.hpp scores.hpp kernels/*.hpp
-     "${PROJECT_SOURCE_DIR}/cpp/include/fmha/*")
 
 function(fmha_compile_hip arch source output)
   set(wave_size 32)
@@ -36,7 +40,7 @@ foreach(arch IN LISTS FMHA_CK_ARCHS)
 
   list(FILTER kernels INCLUDE REGEX "\\.hip$")
   set(code_objects "")
-  foreach(source IN LISTS kernels ITEMS "${CMAKE_CURRENT_SOURCE_DIR}/kernels/make_bias.hip")
+  foreach(source IN LISTS kernels helper_kernels)
     get_filename_component(unit "${source}" NAME_WE)
     fmha_compile_hip(${arch} "${source}" "${built}/${unit}.co" ${FMHA_HIP_DEVICE_FLAGS})
     list(APPEND code_objects "${built}/${unit}.co")

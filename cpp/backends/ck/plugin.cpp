@@ -1,7 +1,8 @@
 #include <cstring>
 
 #include "fmha/message.hpp"
-#include "hip_runtime.hpp"
+#include "runtime/hip_runtime.hpp"
+#include "shared/compiled.hpp"
 
 namespace {
 
@@ -14,7 +15,12 @@ int32_t runs_on(const fmha_kernel* kernel, const fmha_device_info* device, fmha_
 
 const fmha_plugin* fmha_plugin_entry() {
   using namespace fmha::ck;
-  static const fmha_plugin plugin{FMHA_ABI_VERSION, "ck",    "rocm",       kernels().data(),
-                                  kernels().size(), runs_on, hip_runtime()};
+  static const fmha_plugin plugin{.abi_version = FMHA_ABI_VERSION,
+                                  .backend = "ck",
+                                  .platform = "rocm",
+                                  .kernels = kernels().data(),
+                                  .kernel_count = kernels().size(),
+                                  .runs_on = runs_on,
+                                  .runtime = hip_runtime()};
   return &plugin;
 }

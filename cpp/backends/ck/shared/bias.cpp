@@ -1,29 +1,18 @@
-#include "bias.hpp"
+#include "shared/bias.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "hip_runtime.hpp"
-#include "limits.hpp"
-#include "make_bias.hpp"
+#include "runtime/launch.hpp"
+#include "shared/limits.hpp"
+#include "shared/make_bias.hpp"
+#include "shared/memory.hpp"
+
+extern "C" const unsigned char fmha_code_make_bias[];
 
 namespace fmha::ck {
 namespace {
 
-using Shape = std::array<int64_t, 4>;
-
 bool varies(const fmha_tensor& t, int axis) { return present(t) && t.stride[axis] != 0; }
-
-fmha_tensor packed_floats(const Shape& shape) {
-  fmha_tensor t{.data = nullptr, .shape{}, .stride{}, .dtype = FMHA_FLOAT32, .on_gpu = 1};
-  int64_t stride = 1;
-  for (int axis = 3; axis >= 0; --axis) {
-    t.shape[axis] = shape[axis];
-    t.stride[axis] = shape[axis] > 1 ? stride : 0;
-    stride *= shape[axis];
-  }
-  return t;
-}
 
 // The part of the scores along which either of two tensors varies.
 Shape varying_shape(const fmha_attention& a, const fmha_tensor& first, const fmha_tensor& second) {
@@ -43,17 +32,15 @@ Shape converted_shape(const fmha_attention& a) {
 double elements(const Shape& shape) { return double(shape[0]) * shape[1] * shape[2] * shape[3]; }
 
 fmha_status run(MakeBias& job, const Shape& shape, fmha_call* call, fmha_message* error) {
-  job.result = packed_floats(shape);
-  job.result.data = call->scratch(call, sizeof(float) * size_t(elements(shape)));
+  job.result = scratch_floats(shape, call);
   if (!job.result.data) return FMHA_OUT_OF_MEMORY;
   // Enough workgroups to fill a GPU; each takes several rows.
   constexpr int64_t rows_each = 16, max_groups = 1024;
-  Launch launch;
-  launch.set_argument(job);
-  launch.grid = {uint32_t(ceil_div(shape[3], MakeBias::kThreads)),
-                 uint32_t(std::min(ceil_div(shape[2], rows_each), max_groups)),
-                 uint32_t(std::min(shape[0] * shape[1], max_groups))};
-  return launch_kernel(make_bias_entry(), MakeBias::kThreads, launch, call, error);
+  const Launch::Grid grid{uint32_t(ceil_div(shape[3], MakeBias::kThreads)),
+                          uint32_t(std::min(ceil_div(shape[2], rows_each), max_groups)),
+                          uint32_t(std::min(shape[0] * shape[1], max_groups))};
+  return launch_kernel({fmha_code_make_bias, "make_bias"}, {job, grid, MakeBias::kThreads}, call,
+                       error);
 }
 
 }  // namespace
@@ -76,11 +63,8 @@ bool bias_fits(const fmha_attention& a, fmha_message* why) {
 }
 
 fmha_status convert_bias(fmha_attention& a, fmha_call* call, fmha_message* error) {
-  MakeBias job{a.mask, a.bias, {}};
+  MakeBias job{.mask = a.mask, .bias = a.bias, .result{}};
   if (a.sequences == 0 || a.max_q_len == 0 || a.max_kv_len == 0) job = {};  // nothing to read
-  if (!call->upload_tensor(call, &job.mask) || !call->upload_tensor(call, &job.bias)) {
-    return FMHA_OUT_OF_MEMORY;
-  }
   const fmha_status status = run(job, converted_shape(a), call, error);
   a.bias = job.result;
   return status;
@@ -89,14 +73,13 @@ fmha_status convert_bias(fmha_attention& a, fmha_call* call, fmha_message* error
 fmha_status convert_slopes(fmha_attention& a, fmha_call* call, fmha_message* error) {
   fmha_tensor& slopes = a.alibi_slopes;
   if (a.sequences == 0) return FMHA_OK;
-  if (!call->upload_tensor(call, &slopes)) return FMHA_OUT_OF_MEMORY;
   const int64_t heads = a.q.shape[1], sequences = varies(slopes, 0) ? a.sequences : 1;
   const bool adjacent = heads == 1 || slopes.stride[1] == 1;
   const bool near = std::abs(slopes.stride[0]) <= INT32_MAX / sequences;
   if (slopes.dtype == FMHA_FLOAT32 && adjacent && near) return FMHA_OK;
 
   // The same kernel converts them, with sequences as rows and heads as keys.
-  MakeBias job{{}, slopes, {}};
+  MakeBias job{.mask{}, .bias = slopes, .result{}};
   std::rotate(job.bias.stride, job.bias.stride + 2, job.bias.stride + 4);
   const fmha_status status = run(job, {1, 1, sequences, heads}, call, error);
   slopes = job.result;

@@ -1,7 +1,7 @@
 #include <hip/hip_runtime.h>
 
 #include "fmha/half.hpp"
-#include "make_bias.hpp"
+#include "shared/make_bias.hpp"
 
 namespace fmha::ck {
 
@@ -17,10 +17,12 @@ __device__ bool visible(const fmha_tensor& mask, int64_t offset) {
     case FMHA_INT16: return positive<int16_t>(mask, offset);
     case FMHA_INT32: return positive<int32_t>(mask, offset);
     case FMHA_INT64: return positive<int64_t>(mask, offset);
+    case FMHA_BOOL:
+    case FMHA_UINT8: return positive<uint8_t>(mask, offset);
     case FMHA_UINT16: return positive<uint16_t>(mask, offset);
     case FMHA_UINT32: return positive<uint32_t>(mask, offset);
     case FMHA_UINT64: return positive<uint64_t>(mask, offset);
-    default: return positive<uint8_t>(mask, offset);
+    default: __builtin_unreachable();  // not among MakeBias::kMasks
   }
 }
 

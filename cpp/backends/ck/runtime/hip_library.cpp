@@ -1,4 +1,4 @@
-#include "hip_library.hpp"
+#include "runtime/hip_library.hpp"
 
 #include <dlfcn.h>
 

@@ -1,12 +1,12 @@
-// Loads code objects and launches their kernels.
+#include "runtime/launch.hpp"
+
 #include <map>
 #include <mutex>
 #include <new>
 #include <utility>
 
 #include "fmha/message.hpp"
-#include "hip_library.hpp"
-#include "hip_runtime.hpp"
+#include "runtime/hip_library.hpp"
 
 namespace fmha::ck {
 namespace {
@@ -41,7 +41,7 @@ class Functions {
 
 }  // namespace
 
-fmha_status launch_kernel(EntryPoint entry, uint32_t threads, Launch& launch, fmha_call* call,
+fmha_status launch_kernel(EntryPoint entry, Launch&& launch, fmha_call* call,
                           fmha_message* error) try {
   static Functions& functions = *new Functions;
   hipFunction_t function = nullptr;
@@ -49,7 +49,7 @@ fmha_status launch_kernel(EntryPoint entry, uint32_t threads, Launch& launch, fm
   void* argument[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, launch.argument,
                       HIP_LAUNCH_PARAM_BUFFER_SIZE, &launch.argument_bytes, HIP_LAUNCH_PARAM_END};
   const auto [x, y, z] = launch.grid;
-  return FMHA_HIP(error, hipModuleLaunchKernel, function, x, y, z, threads, 1, 1, 0,
+  return FMHA_HIP(error, hipModuleLaunchKernel, function, x, y, z, launch.threads, 1, 1, 0,
                   static_cast<hipStream_t>(call->stream), nullptr, argument);
 } catch (const std::bad_alloc&) {
   say(error, "out of host memory while loading %s", entry.symbol);

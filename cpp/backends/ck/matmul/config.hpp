@@ -2,20 +2,14 @@
 #pragma once
 
 // clang-format off: CK's headers depend on this order.
-#include "kernels/ck_config.hpp"
+#include "shared/device/ck_config.hpp"
 #include <ck_tile/ops/gemm.hpp>
 #include <ck_tile/ops/epilogue/default_2d_epilogue.hpp>
 // clang-format on
 
-namespace fmha::ck {
+#include "matmul/host.hpp"
 
-struct MatmulSpec {
-  fmha_dtype dtype;
-  bool b_by_columns;
-  int alignment;
-  int rows, columns, depth;
-  int wave_rows;
-};
+namespace fmha::ck::matmul {
 
 // CK sizes its loads by the tile alone, which assumes aligned rows.
 template <typename Problem, int alignment>
@@ -31,28 +25,34 @@ struct CompV3 : ck_tile::GemmPipelineAgBgCrCompV3<Problem> {
   }
 };
 
+// The switches in CK's lists of template arguments that are the same for every instance.
+constexpr bool kTwoLdsBuffers = false, kTransposedOut = false, kAssemblyStores = false;
+
 // Always the variant with a main loop. It takes at least two steps, and those past K read zeros.
-template <MatmulSpec spec>
-struct Matmul {
-  static constexpr int kThreads = 4 * FMHA_WAVE_SIZE;
-  static constexpr bool kBByColumns = spec.b_by_columns;
+template <Spec spec, Order order_of_b>
+struct Config {
+  static constexpr Spec kSpec = spec;
+  static constexpr Order kOrderOfB = order_of_b;
+  static constexpr int kThreads = 4 * FMHA_WAVE_SIZE, kOccupancy = 1;
+
   using T = Element<spec.dtype>;
   using Rows = ck_tile::tensor_layout::gemm::RowMajor;
-  using B = std::conditional_t<kBByColumns, ck_tile::tensor_layout::gemm::ColumnMajor, Rows>;
+  using Columns = ck_tile::tensor_layout::gemm::ColumnMajor;
+  using B = std::conditional_t<order_of_b == Order::by_rows, Rows, Columns>;
   using Shape = ck_tile::TileGemmShape<ck_tile::sequence<spec.rows, spec.columns, spec.depth>,
                                        ck_tile::sequence<2, 2, 1>,
                                        ck_tile::sequence<spec.wave_rows, spec.wave_rows, 16>>;
-  using Traits = ck_tile::TileGemmUniversalTraits</*pad*/ true, true, true,
-                                                  /*two LDS buffers*/ false, Rows, B, Rows>;
+  using Traits =
+      ck_tile::TileGemmUniversalTraits<kPadded, kPadded, kPadded, kTwoLdsBuffers, Rows, B, Rows>;
   using Problem = ck_tile::UniversalGemmPipelineProblem<T, T, /*sums*/ float, Shape, Traits>;
   using None = ck_tile::tuple<>;
   using Epilogue = ck_tile::DefaultGemm2DEpilogue<ck_tile::DefaultGemm2DEpilogueProblem<
       T, T, None, /*sums*/ float, /*out*/ T, None, Rows, ck_tile::element_wise::PassThrough,
-      spec.rows, spec.columns, /*pad*/ true, true, spec.wave_rows, spec.wave_rows, 16,
-      /*transposed*/ false, /*inline assembly*/ false>>;
+      spec.rows, spec.columns, kPadded, kPadded, spec.wave_rows, spec.wave_rows, 16, kTransposedOut,
+      kAssemblyStores>>;
   using Kernel = ck_tile::GemmKernel<ck_tile::GemmTile1DPartitioner<Shape>,
                                      CompV3<Problem, spec.alignment>, Epilogue>;
   using Argument = typename Kernel::UniversalGemmKernel::KernelArgs;
 };
 
-}  // namespace fmha::ck
+}  // namespace fmha::ck::matmul

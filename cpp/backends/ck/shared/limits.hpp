@@ -12,6 +12,9 @@ namespace fmha::ck {
 // HIP's limit on a grid's second and third axes.
 constexpr int64_t kMaxGrid = 65535;
 
+// The alignment, in elements, of a kernel that moves one at a time.
+constexpr int kAnyAlignment = 1;
+
 // Lines of adjacent elements: the rows of a matrix, or its columns.
 struct Lines {
   const char* name;
@@ -19,6 +22,16 @@ struct Lines {
   int axis, element_axis;
   int64_t count;  // the most that one workgroup's matrix has
 };
+
+// One head's rows of channels, in an array such as q.
+inline Lines token_rows(const char* name, const fmha_tensor& t, int64_t longest) {
+  return {.name = name, .tensor = t, .axis = 2, .element_axis = 3, .count = longest};
+}
+
+// One head's single line, in an array such as the LSE.
+inline Lines row_of_tokens(const char* name, const fmha_tensor& t) {
+  return {.name = name, .tensor = t, .axis = 3, .element_axis = 2, .count = 1};
+}
 
 // Offsets are computed for whole tiles, and for a few steps of prefetching, before their check.
 inline bool spans_32_bits(int64_t lines, int64_t stride_bytes) {

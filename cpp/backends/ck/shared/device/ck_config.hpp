@@ -15,8 +15,18 @@
 
 namespace fmha::ck {
 
+template <fmha_dtype>
+struct ElementOf;
+template <>
+struct ElementOf<FMHA_FLOAT16> : std::type_identity<ck_tile::fp16_t> {};
+template <>
+struct ElementOf<FMHA_BFLOAT16> : std::type_identity<ck_tile::bf16_t> {};
+
 template <fmha_dtype dtype>
-using Element = std::conditional_t<dtype == FMHA_FLOAT16, ck_tile::fp16_t, ck_tile::bf16_t>;
+using Element = typename ElementOf<dtype>::type;
+
+// Tells CK that an axis need not be a whole number of tiles.
+constexpr bool kPadded = true;
 
 }  // namespace fmha::ck
 

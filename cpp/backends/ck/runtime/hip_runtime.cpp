@@ -1,5 +1,5 @@
 // The core's GPU services, on HIP.
-#include "hip_runtime.hpp"
+#include "runtime/hip_runtime.hpp"
 
 #include <cstring>
 #include <map>
@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "fmha/message.hpp"
-#include "hip_library.hpp"
+#include "runtime/hip_library.hpp"
 
 namespace fmha::ck {
 namespace {
