@@ -13,10 +13,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.checks import assert_matches, assert_same_bits
+from support.attention.checks import assert_matches
+from support.checks import assert_same_bits
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle
+from fmha_native._bench.accuracy import Oracle
 
 from . import StandIn, Status, environment
 from .rig import TO_DEVICE, TO_HOST

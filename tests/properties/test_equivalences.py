@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 from numpy.linalg import norm
-from support.cases import INDEX_ARRAYS, by_sequence
-from support.checks import assert_matches, cached_arguments, check_case, run_case
+from support.attention.cases import INDEX_ARRAYS, by_sequence
+from support.attention.checks import assert_matches, cached_arguments, check_case, run_case
 
 import fmha_native as fm
-from fmha_native._accuracy import Oracle, epsilon
+from fmha_native._bench.accuracy import Oracle, epsilon
 
 pytestmark = pytest.mark.large
 PLAIN = {"layout": "bhsd", "rank": 4, "lse": True, "margins": (0, 0)}
