@@ -18,7 +18,8 @@
   X(SOFTCAP,    8,  "softcap",  "softcap")                                                         \
   X(SINKS,      9,  "sinks",    "sinks")                                                           \
   X(PAGED,      10, "paged",    "page_table")                                                      \
-  X(LSE,        11, "lse",      "return_lse")
+  X(LSE,        11, "lse",      "return_lse")                                                      \
+  X(Q_OFFSET,   12, "q_offset", "q_offset")
 /* clang-format on */
 
 #define FMHA_FEATURE_ENUMERATOR(id, bit, ...) FMHA_##id = 1 << bit,

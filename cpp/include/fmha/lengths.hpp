@@ -50,9 +50,16 @@ FMHA_INLINE int64_t page_of(const fmha_attention& a, int64_t sequence, int64_t p
   return clamp_to(load_index(a.page_table, sequence, page), 0, a.k.shape[0] - 1);
 }
 
-// Row i stands at key position i + diagonal.
-FMHA_INLINE int64_t diagonal_of(const fmha_attention& a, int64_t q_len, int64_t kv_len) {
-  return a.top_left ? 0 : kv_len - q_len;
+// Within these, every row is nearer to every key than FMHA_UNBOUNDED.
+FMHA_INLINE int64_t least_q_offset(int64_t kv_len) { return kv_len - FMHA_MAX_LENGTH; }
+FMHA_INLINE int64_t greatest_q_offset(int64_t q_len) { return FMHA_MAX_LENGTH - q_len; }
+
+// Row i stands at key position i + diagonal, which may be far outside the keys on either side.
+FMHA_INLINE int64_t diagonal_of(const fmha_attention& a, int64_t sequence, int64_t q_len,
+                                int64_t kv_len) {
+  if (!present(a.q_offset)) return a.top_left ? a.offset : kv_len - q_len;
+  return clamp_to(load_index(a.q_offset, sequence), least_q_offset(kv_len),
+                  greatest_q_offset(q_len));
 }
 
 struct KeyRange {

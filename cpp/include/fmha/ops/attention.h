@@ -22,6 +22,7 @@
   X(seqstart_q,   index,  (boundary),       kIntegers, .feature = FMHA_GROUP_MODE)                 \
   X(seqstart_k,   index,  (boundary),       kIntegers)                                             \
   X(page_table,   index,  (sequence, page), kIntegers, .feature = FMHA_PAGED)                      \
+  X(q_offset,     index,  (sequence),       kIntegers, .feature = FMHA_Q_OFFSET)                   \
   X(out,          result, (batch, head, token, value_channel), kFloats)                            \
   X(lse,          result, (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64),                  \
     .feature = FMHA_LSE)
@@ -42,7 +43,10 @@ typedef struct fmha_attention {
   /* Key j is visible if p - window_left <= j <= p + window_right. `causal` arrives as a right
    * side of 0, and a side too wide to hide any key of these shapes as FMHA_UNBOUNDED. */
   int64_t window_left, window_right;
-  int32_t top_left; /* row i has p = i; otherwise p = i + kv_len - q_len */
+  /* Row i has p = i + q_offset[sequence] if that is present, p = i + offset if `top_left`, and
+   * otherwise p = i + kv_len - q_len. `offset` is 0 without FMHA_Q_OFFSET. */
+  int64_t offset;
+  int32_t top_left;
 } fmha_attention;
 
 typedef struct fmha_attention_dtypes {
