@@ -5,26 +5,17 @@
 namespace fmha {
 namespace {
 
-bool same(const int64_t* a, const int64_t* b, int count) {
-  for (int axis = 0; axis < count; ++axis) {
-    if (a[axis] != b[axis]) return false;
-  }
-  return true;
-}
-
 void require_array_as_planned(const Arguments& given, const Arguments& planned, int number) {
   const Array &a = given[number], &b = planned[number];
   const auto mismatch = [&](const char* what, const std::string& is, const std::string& was) {
     fail(ErrorKind::value, given.name(number), what, is, ", but the plan was made for ", was);
   };
   if (a.place != b.place) mismatch(" is on ", place_name(a.place), place_name(b.place));
-  if (a.ndim != b.ndim || !same(a.shape, b.shape, a.ndim)) {
-    mismatch(" has shape ", shape_text(a), shape_text(b));
-  }
+  if (!same_shape(a, b)) mismatch(" has shape ", shape_text(a), shape_text(b));
   // On the host every integer type, and every list, is the same to a kernel.
   if (given.signature->operand(number).role == Role::index && a.on_host()) return;
   if (a.dtype != b.dtype) mismatch(" is ", dtype_name(a.dtype), dtype_name(b.dtype));
-  if (!same(a.stride, b.stride, a.ndim) && !std::count(a.shape, a.shape + a.ndim, 0)) {
+  if (!same_strides(a, b) && !std::count(a.shape, a.shape + a.ndim, 0)) {
     mismatch(" has strides ", shape_text(a.stride, a.ndim), shape_text(b.stride, b.ndim));
   }
 }

@@ -29,6 +29,19 @@ struct Array {
   bool on_host() const { return dtype != FMHA_ABSENT && !place.is_gpu(); }
 };
 
+inline bool same_shape(const Array& a, const Array& b) {
+  bool same = a.ndim == b.ndim;
+  for (int axis = 0; same && axis < a.ndim; ++axis) same = a.shape[axis] == b.shape[axis];
+  return same;
+}
+
+// Of two arrays of one shape.
+inline bool same_strides(const Array& a, const Array& b) {
+  bool same = true;
+  for (int axis = 0; same && axis < a.ndim; ++axis) same = a.stride[axis] == b.stride[axis];
+  return same;
+}
+
 class Arguments {
  public:
   Arguments() {}  // a defaulted one would zero every array, on every call

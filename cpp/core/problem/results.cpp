@@ -7,13 +7,8 @@
 namespace fmha {
 namespace {
 
-bool same_shape(const Array& a, const Array& b) {
-  return a.ndim == b.ndim && std::equal(a.shape, a.shape + a.ndim, b.shape);
-}
-
 bool same_view(const Array& a, const Array& b) {
-  return a.data == b.data && a.dtype == b.dtype && same_shape(a, b) &&
-         std::equal(a.stride, a.stride + a.ndim, b.stride);
+  return a.data == b.data && a.dtype == b.dtype && same_shape(a, b) && same_strides(a, b);
 }
 
 void require_as_described(const Arguments& arguments, int row, const Array& fresh) {
