@@ -1,6 +1,7 @@
 """Fused attention for NumPy, on kernels compiled ahead of time for CPUs and GPUs."""
 
 from fmha_native import reference
+from fmha_native._binding.ops.merge import merge
 from fmha_native._core import (
     DeviceArray,
     Plan,
@@ -34,6 +35,7 @@ __all__ = [
     "get_num_threads",
     "kernels",
     "matmul",
+    "merge",
     "pinned_empty",
     "plan",
     "reference",

@@ -7,6 +7,7 @@
 #include "fmha/lengths.hpp"
 #include "fmha/message.hpp"
 #include "fmha/operands.hpp"
+#include "fmha/ops/merge.hpp"
 #include "machine.hpp"
 
 namespace fake {
@@ -105,6 +106,31 @@ void multiply(const fmha_problem& problem) {
       store(m.out, offset_of(m.out, i, j), sum);
     }
   }
+}
+
+void merge_row(const fmha_problem& problem, int64_t b, int64_t h, int64_t i) {
+  const fmha_merge& m = problem.merge;
+  std::vector<double> sums(m.out.shape[3]);
+  double total = 0;
+  for (int64_t index = 0; index < part_count(problem); ++index) {
+    const auto [out, lse] = part_of(problem, index);
+    const double weight = exp(load_float(lse, offset_of(lse, b, h, i)));
+    total += weight;
+    for (int64_t c = 0; weight && c < out.shape[3]; ++c) {
+      sums[c] += weight * load_float(out, offset_of(out, b, h, i, c));
+    }
+  }
+  for (int64_t c = 0; c < m.out.shape[3]; ++c) {
+    store(m.out, offset_of(m.out, b, h, i, c), total ? sums[c] / total : 0);
+  }
+  store(m.lse, offset_of(m.lse, b, h, i), log(total));
+}
+
+void merge(const fmha_problem& problem) {
+  const int64_t* shape = problem.merge.out.shape;
+  for (int64_t b = 0; b < shape[0]; ++b)
+    for (int64_t h = 0; h < shape[1]; ++h)
+      for (int64_t i = 0; i < shape[2]; ++i) merge_row(problem, b, h, i);
 }
 
 int32_t rate_attention(const fmha_kernel*, const fmha_problem* problem, const fmha_device_info*,
@@ -224,18 +250,33 @@ constexpr fmha_kernel attention_kernel(const char* name) {
 constexpr fmha_matmul_dtypes matmul_dtypes{only(FMHA_FLOAT32), only(FMHA_FLOAT32),
                                            only(FMHA_FLOAT32)};
 
-constexpr fmha_kernel kernels[] = {attention_kernel<FMHA_FLOAT16>("fake_f16"),
-                                   attention_kernel<FMHA_FLOAT32>("fake_f32"),
-                                   {.name = "fake_matmul_f32",
+constexpr fmha_dtypes stored = only(FMHA_FLOAT16, FMHA_FLOAT32);
+constexpr fmha_merge_dtypes merge_dtypes{stored, only(FMHA_FLOAT32), stored, only(FMHA_FLOAT32)};
+
+constexpr fmha_kernel matmul_kernel{.name = "fake_matmul_f32",
                                     .arch = "fake",
                                     .op = FMHA_OP_MATMUL,
                                     .dtype = FMHA_FLOAT32,
                                     .dtypes = &matmul_dtypes,
-                                    .tile = {1, 1, 1},
                                     .pipeline = "loops",
                                     .rate = accept,
                                     .launch = launch<fmha_matmul, multiply>,
-                                    .writes_to_host = true}};
+                                    .writes_to_host = true};
+
+constexpr fmha_kernel merge_kernel{.name = "fake_merge_f32",
+                                   .arch = "fake",
+                                   .op = FMHA_OP_MERGE,
+                                   .dtype = FMHA_FLOAT32,
+                                   .dtypes = &merge_dtypes,
+                                   .head_dim_v = FMHA_MAX_HEAD_DIM,
+                                   .pipeline = "loops",
+                                   .rate = accept,
+                                   .launch = launch<fmha_merge, merge>,
+                                   .writes_to_host = true};
+
+constexpr fmha_kernel kernels[] = {attention_kernel<FMHA_FLOAT16>("fake_f16"),
+                                   attention_kernel<FMHA_FLOAT32>("fake_f32"), matmul_kernel,
+                                   merge_kernel};
 
 }  // namespace
 }  // namespace fake

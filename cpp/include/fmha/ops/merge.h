@@ -9,11 +9,11 @@
  * view as any parts, so a kernel reads an element of every part before it writes that element. */
 /* clang-format off */
 #define FMHA_MERGE_OPERANDS(X)                                                                     \
-  X(outs, input,  (batch, head, token, value_channel), kFloats, .is_list = true,                   \
+  X(outs, input,  (sequence, head, row, value_channel), kFloats, .is_list = true,                  \
     .may_be_overwritten = true)                                                                    \
-  X(lses, input,  (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64), .is_list = true)         \
-  X(out,  result, (batch, head, token, value_channel), kFloats)                                    \
-  X(lse,  result, (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64))
+  X(lses, input,  (sequence, head, row), only(FMHA_FLOAT32, FMHA_FLOAT64), .is_list = true)        \
+  X(out,  result, (sequence, head, row, value_channel), kFloats)                                   \
+  X(lse,  result, (sequence, head, row), only(FMHA_FLOAT32, FMHA_FLOAT64))
 /* clang-format on */
 
 typedef struct fmha_merge {
