@@ -53,7 +53,7 @@ double score(const fmha_attention& a, int64_t s, int64_t h, int64_t i, int64_t j
 
 void attend_row(const fmha_attention& a, int64_t s, int64_t h, int64_t i) {
   const Span rows = query_span(a, s), keys = key_span(a, s);
-  const int64_t p = i + diagonal_of(a, rows.length, keys.length);
+  const int64_t p = i + diagonal_of(a, s, rows.length, keys.length);
   const int64_t kv_head = h / (a.q.shape[1] / a.k.shape[1]), page_size = a.k.shape[2];
   std::vector<double> sums(a.v.shape[3]);
   double total = present(a.sinks) ? exp(load_float(a.sinks, offset_of(a.sinks, h))) : 0;
@@ -225,6 +225,7 @@ constexpr fmha_attention_dtypes attention_dtypes{.q = only(dtype),
                                                  .seqstart_q = only(FMHA_INT32),
                                                  .seqstart_k = only(FMHA_INT32),
                                                  .page_table = only(FMHA_INT32),
+                                                 .q_offset = only(FMHA_INT32),
                                                  .out = only(dtype),
                                                  .lse = only(FMHA_FLOAT32)};
 
@@ -239,7 +240,7 @@ constexpr fmha_kernel attention_kernel(const char* name) {
           .head_dim_v = FMHA_MAX_HEAD_DIM,
           .features = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS | FMHA_CAUSAL |
                       FMHA_WINDOW | FMHA_MASK | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_SINKS |
-                      FMHA_PAGED | FMHA_LSE,
+                      FMHA_PAGED | FMHA_LSE | FMHA_Q_OFFSET,
           .tile = {1, 1, 1},
           .pipeline = "loops",
           .rate = rate_attention,

@@ -1,4 +1,4 @@
-// The checks on effective lengths, sequence starts and page tables.
+// The checks on effective lengths, sequence starts, offsets and page tables.
 #include <algorithm>
 
 #include "problem/indices.hpp"
@@ -83,8 +83,7 @@ void check_pages(const Side& queries, const Side& keys, int64_t sequences,
     const int64_t rows = queries.host_knows_lengths() ? queries.length(sequence) : 1;
     const int64_t length = keys.length(sequence);
     if (rows == 0) continue;
-    const int64_t position = diagonal_of(a, rows, length);
-    const int64_t first_key = keys_in_window(a, position, position, length).begin;
+    const int64_t first_key = first_key_seen(a, sequence, rows, length);
     const int64_t first = first_key / page_size, end = ceil_div(length, page_size);
     for (int64_t page = first; page < (table.stride[1] ? end : std::min(end, first + 1)); ++page) {
       keys.progress.step();
@@ -136,10 +135,18 @@ void check_lengths(const Arguments& arguments, fmha_attention& a, Interruption& 
     fit_within(keys, row, tensors_of(a)[row].shape[3], " keys", a.max_kv_len);
   }
 
+  const Array& offsets = arguments[Row::q_offset];
+  for (int64_t sequence = 0; offsets.on_host() && sequence < sequences; ++sequence) {
+    progress.step();
+    require_q_offset(entry(offsets, sequence), queries.capacity, keys.capacity,
+                     [&] { return join("q_offset[", sequence, "]"); });
+  }
+
   if (!keys.lengths().on_host()) return;
   const bool position_matters =
       options.causal || options.window_left || options.window_right || present(a.alibi_slopes);
-  if (position_matters && !a.top_left && !queries.lengths() && queries.host_knows_lengths()) {
+  const bool is_bottom_right = !a.top_left && !offsets;
+  if (position_matters && is_bottom_right && !queries.lengths() && queries.host_knows_lengths()) {
     require_clear_diagonal(queries, keys, sequences);
   }
   if (arguments[Row::page_table].on_host()) check_pages(queries, keys, sequences, a);

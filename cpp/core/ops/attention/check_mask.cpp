@@ -88,7 +88,7 @@ class Search {
     Band band{a_.max_q_len, a_.max_kv_len, -FMHA_UNBOUNDED, FMHA_UNBOUNDED};
     if (knows_lengths_) {
       const int64_t rows = query_span(a_, sequence).length, keys = key_span(a_, sequence).length;
-      const int64_t diagonal = diagonal_of(a_, rows, keys);
+      const int64_t diagonal = diagonal_of(a_, sequence, rows, keys);
       band = {rows, keys, diagonal - a_.window_left, diagonal + a_.window_right + 1};
     }
     return by_columns_ ? band.transposed() : band;
@@ -141,7 +141,7 @@ class Search {
   const fmha_attention& a_;
   Interruption& interruption_;
   const int64_t distinct_sequences_;
-  const bool knows_lengths_ = knows_queries(a_) && knows_keys(a_);
+  const bool knows_lengths_ = knows_queries(a_) && knows_keys(a_) && !a_.q_offset.on_gpu;
   bool by_columns_;
   int64_t line_stride_, stride_, lines_, width_, lines_per_task_;
   std::atomic<int64_t> found_{0};

@@ -134,6 +134,23 @@ int64_t window_side(std::optional<int64_t> side, const char* name, int64_t wides
   return side && *side < widest ? *side : FMHA_UNBOUNDED;
 }
 
+void describe_positions(const Options& options, fmha_attention& a) {
+  if (options.top_left && (options.q_offset || present(a.q_offset))) {
+    fail(ErrorKind::value, "q_offset was given with align='top_left', which it replaces");
+  }
+  const int64_t rows = a.q.shape[2], keys = key_capacity(a);
+  a.top_left = options.top_left || options.q_offset;
+  a.offset = options.q_offset.value_or(0);
+  require_q_offset(a.offset, rows, keys, [] { return "q_offset"; });
+  // The furthest that a key can lie from a row's position, on each side.
+  int64_t to_left = a.top_left ? a.offset + rows - 1 : keys - 1;
+  int64_t to_right = a.top_left ? keys - 1 - a.offset : rows - 1;
+  if (present(a.q_offset)) to_left = to_right = FMHA_UNBOUNDED;
+  a.window_left = window_side(options.window_left, "left", to_left);
+  a.window_right = window_side(options.window_right, "right", to_right);
+  if (options.causal) a.window_right = window_side(0, "right", to_right);
+}
+
 void describe_scalars(const Options& options, fmha_attention& a) {
   // Kernels fold log2(e) into these, in the precision of their sums.
   const bool wide = sum_dtype(a.q.dtype) == FMHA_FLOAT64;
@@ -151,17 +168,10 @@ void describe_scalars(const Options& options, fmha_attention& a) {
   if (options.max_seqlen_q && *options.max_seqlen_q < 0) {
     fail(ErrorKind::value, "max_seqlen_q is ", *options.max_seqlen_q, "; expected 0 or more");
   }
-  a.top_left = options.top_left;
-  const int64_t last_row = a.q.shape[2] - 1, last_key = key_capacity(a) - 1;
-  const int64_t to_left = a.top_left ? last_row : last_key;
-  const int64_t to_right = a.top_left ? last_key : last_row;
-  a.window_left = window_side(options.window_left, "left", to_left);
-  a.window_right = window_side(options.window_right, "right", to_right);
-  if (options.causal) a.window_right = window_side(0, "right", to_right);
 }
 
 // Those that no operand brings with it.
-uint32_t scalar_features(const fmha_attention& a) {
+uint32_t scalar_features(const Options& options, const fmha_attention& a) {
   uint32_t features = present(a.seqstart_q) ? 0 : FMHA_BATCH_MODE;
   if (a.window_left == FMHA_UNBOUNDED && a.window_right == 0) {
     features |= FMHA_CAUSAL;
@@ -169,6 +179,7 @@ uint32_t scalar_features(const fmha_attention& a) {
     features |= FMHA_WINDOW;
   }
   if (a.softcap != 0) features |= FMHA_SOFTCAP;
+  if (options.q_offset) features |= FMHA_Q_OFFSET;
   return features;
 }
 
@@ -184,7 +195,8 @@ void describe(const Arguments& arguments, Description& description) {
   describe_sequences(arguments, a);
   describe_score_terms(arguments, a);
   describe_scalars(options, a);
-  description.problem.features |= scalar_features(a);
+  describe_positions(options, a);
+  description.problem.features |= scalar_features(options, a);
 
   const Array& q = arguments[Row::q];
   add_output(description, Row::out, q, options.layout, a.v.shape[3], q.dtype);

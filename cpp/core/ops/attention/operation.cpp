@@ -26,7 +26,7 @@ Work cost(const Problem& problem) {
   for (int64_t s = 0; s < a.sequences; ++s) {
     const int64_t q_len = knows_queries(a) ? query_span(a, s).length : a.max_q_len;
     const int64_t kv_len = knows_keys(a) ? key_span(a, s).length : a.max_kv_len;
-    const int64_t middle = diagonal_of(a, q_len, kv_len) + q_len / 2;
+    const int64_t middle = known_diagonal(a, s, q_len, kv_len).value_or(kv_len - q_len) + q_len / 2;
     const KeyRange seen = keys_in_window(a, middle, middle, kv_len);
     pairs += static_cast<double>(q_len) * (seen.end - seen.begin);
     rows += q_len;

@@ -10,6 +10,7 @@ namespace fmha::attention {
 struct Options {
   std::optional<double> scale, softcap;
   std::optional<int64_t> window_left, window_right, max_seqlen_q;
+  std::optional<int64_t> q_offset;  // for every sequence; one for each is an operand
   bool causal = false, top_left = false, return_lse = false;
   Layout layout = Layout::bhsd;
 };

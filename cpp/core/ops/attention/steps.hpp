@@ -16,6 +16,20 @@ inline bool knows_keys(const fmha_attention& a) {
   return !a.seqstart_k.on_gpu && !a.kv_eff_lens.on_gpu;
 }
 
+// As diagonal_of, or nothing where that would read the GPU's memory.
+inline std::optional<int64_t> known_diagonal(const fmha_attention& a, int64_t sequence,
+                                             int64_t q_len, int64_t kv_len) {
+  if (a.q_offset.on_gpu) return {};
+  return diagonal_of(a, sequence, q_len, kv_len);
+}
+
+// The first key in the window of any of a sequence's rows, as far as the host can tell.
+inline int64_t first_key_seen(const fmha_attention& a, int64_t sequence, int64_t q_len,
+                              int64_t kv_len) {
+  const std::optional<int64_t> diagonal = known_diagonal(a, sequence, q_len, kv_len);
+  return diagonal ? keys_in_window(a, *diagonal, *diagonal, kv_len).begin : 0;
+}
+
 // The most keys that a sequence's slot or row of pages can hold.
 inline int64_t key_capacity(const fmha_attention& a) {
   if (!present(a.page_table)) return a.k.shape[2];
@@ -23,9 +37,16 @@ inline int64_t key_capacity(const fmha_attention& a) {
   return clamp_to(a.page_table.shape[1] * a.k.shape[2], 0, FMHA_MAX_LENGTH);
 }
 
+template <class Name>
+void require_q_offset(int64_t offset, int64_t rows, int64_t keys, const Name& name) {
+  if (offset >= least_q_offset(keys) && offset <= greatest_q_offset(rows)) return;
+  fail(ErrorKind::value, name(), " is ", offset, "; expected ", least_q_offset(keys), " to ",
+       greatest_q_offset(rows), ", so that no row is 2^30 positions from a key");
+}
+
 void describe(const Arguments&, Description&);
 
-// Checks the host-held lengths, starts and pages, and sets max_q_len and max_kv_len.
+// Checks the host-held lengths, starts, offsets and pages, and sets max_q_len and max_kv_len.
 void check_lengths(const Arguments&, fmha_attention&, Interruption&);
 
 // Refuses a negative value in a host mask, where the checked lengths and the window can see it.

@@ -18,6 +18,7 @@ def attention(
     causal: bool = False,
     window: _Window | None = None,
     align: Literal["bottom_right", "top_left"] = "bottom_right",
+    q_offset: SupportsIndex | _Array | None = None,
     mask: _Array | None = None,
     bias: _Array | None = None,
     alibi_slopes: _Array | None = None,

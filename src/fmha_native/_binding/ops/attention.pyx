@@ -22,7 +22,7 @@ from fmha_native._binding.functions import operation
 cdef extern from "ops/attention/options.hpp" namespace "fmha::attention":
     cdef cppclass Options:
         optional[double] scale, softcap
-        optional[int64_t] window_left, window_right, max_seqlen_q
+        optional[int64_t] window_left, window_right, max_seqlen_q, q_offset
         bint causal, top_left, return_lse
         Layout layout
 
@@ -30,7 +30,7 @@ cdef extern from "ops/attention/options.hpp" namespace "fmha::attention":
 @operation
 def attention(Function function):
     def attention(
-        q, k, v, *, scale=None, causal=False, window=None, align="bottom_right",
+        q, k, v, *, scale=None, causal=False, window=None, align="bottom_right", q_offset=None,
         mask=None, bias=None, alibi_slopes=None, softcap=None, sinks=None,
         q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None, max_seqlen_q=None,
         page_table=None, layout="bhsd", out=None, return_lse=False,
@@ -50,6 +50,8 @@ def attention(Function function):
             Key j is visible if p - left <= j <= p + right. None leaves a side unbounded.
         align : "bottom_right" or "top_left"
             Row i has p = i + kv_len - q_len, or p = i.
+        q_offset : int or [B]
+            Row i has p = i + q_offset, of any sign. It replaces `align`.
         mask, bias : arrays that broadcast to [B, Hq, Sq, Sk]
             A true or positive `mask` entry is visible. `bias` is added to the scores; -inf hides.
         alibi_slopes : [Hq] or [B, Hq]
@@ -101,6 +103,8 @@ def attention(Function function):
         read_keyword(call, "seqstart_q", seqstart_q)
         read_keyword(call, "seqstart_k", seqstart_k)
         read_keyword(call, "page_table", page_table)
+        if q_offset is not None:
+            read_q_offset(call, options, q_offset)
         read_keyword(call, "out", out)
         return finish(call)
 
@@ -130,4 +134,11 @@ cdef int read_window(Options* options, window) except -1:
         options.window_left = integer_option("window's left side", left)
     if right is not None:
         options.window_right = integer_option("window's right side", right)
+    return 0
+
+
+cdef int read_q_offset(Invocation call, Options* options, q_offset) except -1:
+    if is_nested(q_offset) or getattr(q_offset, "ndim", 0) > 0:
+        return read_keyword(call, "q_offset", q_offset)
+    options.q_offset = integer_option("q_offset", q_offset)
     return 0
