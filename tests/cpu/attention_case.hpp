@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "array.hpp"
+#include "fmha/lengths.hpp"
 
 class AttentionCase {
  public:
@@ -104,7 +105,8 @@ class AttentionCase {
       const double of_sums =
           sum_epsilon * (4 + 4 * right.largest_score + std::sqrt(problem.attention.max_kv_len));
       if (lse && lse[at] != right.lse)
-        compare(std::abs(lse[at] - right.lse), epsilon / 2 + of_sums);
+        compare(std::abs(lse[at] - right.lse),
+                epsilon / 2 + of_sums + sum_epsilon * std::abs(right.base));
       double error = 0, size = 0;
       for (at[3] = 0; at[3] < shape[3]; ++at[3]) {
         error = std::hypot(error, factor * out[at] - right.values[at[3]]);
@@ -127,6 +129,7 @@ class AttentionCase {
   struct Answer {
     std::vector<double> values;
     double lse = -INFINITY, largest_score = 0;
+    double base = 0;   // in every score, and left out of the largest
     double terms = 0;  // the L2 norm of all that is summed: the output's size, but for cancelling
   };
 
@@ -146,6 +149,7 @@ class AttentionCase {
     a.scale = dice.pick({1.0, 1.0, 1.0, 8.0, -1.0, 0.0}) / std::sqrt(double(q_.shape()[3]));
     a.softcap = dice.pick({0.0, 0.0, 0.0, 1.5, 30.0});
     a.top_left = dice.one_in(3);
+    if (dice.one_in(2)) choose_offsets(dice, pairs);
     a.window_left = dice.one_in(3) ? dice.between(0, 150) : FMHA_UNBOUNDED;
     a.window_right = dice.pick<int64_t>({0, FMHA_UNBOUNDED, dice.between(0, 150)});
     if (dice.one_in(4)) {
@@ -168,6 +172,25 @@ class AttentionCase {
     a.alibi_slopes = slopes_.tensor, a.sinks = sinks_.tensor;
   }
 
+  // Across the keys, just outside them, or as far away as is allowed.
+  void choose_offsets(Dice& dice, Index pairs) {
+    fmha_attention& a = problem.attention;
+    const int64_t least = fmha::least_q_offset(pairs[3]),
+                  greatest = fmha::greatest_q_offset(pairs[2]);
+    const auto offset = [&] {
+      if (dice.one_in(4)) return dice.pick({least, greatest, least / 4096, greatest / 4096});
+      return dice.one_in(4) ? dice.between(-pairs[2] - 100, pairs[3] + 100)
+                            : dice.between(-pairs[2] / 2, pairs[3]);
+    };
+    if (a.top_left) {
+      a.offset = offset();
+    } else {
+      offsets_ = Array(dice, FMHA_INT32, {pairs[0], 1, 1, 1});
+      offsets_.fill([&](Index) { return double(offset()); });
+      a.q_offset = offsets_.tensor;
+    }
+  }
+
   Answer answer(int64_t head, Place query) const {
     Answer right{std::vector<double>(out.shape()[3])};
     for (int64_t s = 0; s < std::ssize(sequences_); ++s) {
@@ -183,8 +206,14 @@ class AttentionCase {
     const fmha_attention& a = problem.attention;
     const auto& [queries, keys] = sequences_[s];
     const int64_t kv_head = head / (q_.shape()[1] / k_.shape()[1]);
-    const int64_t p = i + (a.top_left ? 0 : std::ssize(keys) - std::ssize(queries));
-    double total = sinks_ ? std::exp(sinks_[{head}]) : 0;
+    const int64_t p = i + (offsets_     ? int64_t(offsets_[{s}])
+                           : a.top_left ? a.offset
+                                        : std::ssize(keys) - std::ssize(queries));
+    // Scores are taken against ALiBi's term for the nearest key, which may be huge.
+    const int64_t nearest = fmha::clamp_to(p, 0, std::ssize(keys) - 1);
+    const double base = right.base =
+        slopes_ ? -slopes_[{s, head}] * double(std::abs(p - nearest)) : 0;
+    double total = 0;
     for (int64_t j = 0; j < std::ssize(keys); ++j) {
       if (j < p - a.window_left || j > p + a.window_right) continue;
       if (mask_ && mask_[{s, head, i, j}] <= 0) continue;
@@ -197,7 +226,7 @@ class AttentionCase {
       }
       if (a.softcap > 0) score = a.softcap * std::tanh(score / a.softcap);
       if (bias_) score += bias_[{s, head, i, j}];
-      if (slopes_) score -= slopes_[{s, head}] * double(std::abs(p - j));
+      if (slopes_) score -= slopes_[{s, head}] * double(std::abs(nearest - j));
       if (score == -INFINITY) continue;
       right.largest_score = std::max({right.largest_score, size, std::abs(score)});
       const double weight = std::exp(score);
@@ -208,12 +237,17 @@ class AttentionCase {
         right.terms += term * term;
       }
     }
-    for (double& value : right.values) value = total > 0 ? value / total : 0;
-    right.terms = total > 0 ? std::sqrt(right.terms) / total : 0;
-    right.lse = std::log(total);
+    const double sink = sinks_ ? sinks_[{head}] : -INFINITY;
+    right.lse = sink;
+    if (total == 0) return;
+    const double of_keys = base + std::log(total);
+    right.lse = std::max(of_keys, sink) + std::log1p(std::exp(-std::abs(of_keys - sink)));
+    total += std::exp(sink - base);
+    for (double& value : right.values) value /= total;
+    right.terms = std::sqrt(right.terms) / total;
   }
 
   std::vector<Sequence> sequences_;
   Array q_, k_, v_, mask_, bias_, slopes_, sinks_;
-  Array q_starts_, k_starts_, q_lengths_, k_lengths_, pages_;
+  Array q_starts_, k_starts_, q_lengths_, k_lengths_, pages_, offsets_;
 };

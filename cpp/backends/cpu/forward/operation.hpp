@@ -22,6 +22,7 @@ constexpr fmha_attention_dtypes kForwardDtypes{
     .seqstart_q = kIndexDtypes,
     .seqstart_k = kIndexDtypes,
     .page_table = kIndexDtypes,
+    .q_offset = kIndexDtypes,
     .out = only(dtype),
     .lse = only(sum_dtype(dtype)),
 };
@@ -35,7 +36,7 @@ constexpr Operation kForward{
     .head_dim_v = FMHA_MAX_HEAD_DIM,
     .features = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS | FMHA_CAUSAL | FMHA_WINDOW |
                 FMHA_MASK | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_SINKS | FMHA_PAGED |
-                FMHA_LSE,
+                FMHA_LSE | FMHA_Q_OFFSET,
     .launch = launch_forward,
 };
 

@@ -52,6 +52,7 @@ class Results {
   FMHA_NOINLINE Real close_with_logits(Row row, Real maximum, Real sum) const {
     const fmha_attention& a = job_.a;
     Denominator denominator(softmax_, maximum, sum);
+    if (present(a.alibi_slopes)) denominator.shift_keys(alibi_remainder(job_, task_, row));
     if (present(a.sinks)) denominator.add_sink(sink_of(job_, task_, row));
     if (present(a.lse)) store(query_rows(a.lse, job_, task_)[row], denominator.lse());
     return denominator.factor();

@@ -60,6 +60,11 @@ class Denominator {
   Denominator(const Softmax& softmax, Real maximum, Real sum)
       : top_(sum == 0 ? -kInfinity : softmax.logit(maximum)), total_(sum), has_keys_(sum != 0) {}
 
+  // Adds the same to the logit of every key.
+  void shift_keys(double shift) {
+    if (has_keys_) top_ += shift;
+  }
+
   void add_sink(double sink) {
     if (sink > top_) {
       const double lowering = __builtin_exp(top_ - sink);

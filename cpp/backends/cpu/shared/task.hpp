@@ -27,12 +27,13 @@ struct Sequence {
 // Another thread may change the index arrays, so a launch asks once for each sequence.
 FMHA_INLINE Sequence sequence_at(const fmha_attention& a, int64_t index) {
   const Span q = query_span(a, index), k = key_span(a, index);
-  return {index, q, k, diagonal_of(a, q.length, k.length)};
+  return {index, q, k, diagonal_of(a, index, q.length, k.length)};
 }
 
 // Whether the sequences differ only in where they lie.
 FMHA_INLINE bool sequences_are_alike(const fmha_attention& a) {
-  return !present(a.seqstart_q) && !present(a.q_eff_lens) && !present(a.kv_eff_lens);
+  return !present(a.seqstart_q) && !present(a.q_eff_lens) && !present(a.kv_eff_lens) &&
+         !present(a.q_offset);
 }
 
 // Some rows of one KV head against some keys. Rows run over positions and, within a position,
