@@ -26,6 +26,24 @@ FMHA_INLINE Vec widen(const Half* from) {
   }
   return load(lanes);
 }
+
+FMHA_INLINE void narrow(float* to, Vec value) {
+  store(to, __builtin_convertvector(value, Lanes<float>));
+}
+
+// Goes through a float32 that is rounded to odd, so that the second rounding is the only one that
+// counts.
+template <class Half>
+FMHA_INLINE void narrow(Half* to, Vec value) {
+  for (int i = 0; i < kLanes; ++i) {
+    const float nearest = float(value[i]);
+    uint32_t bits = __builtin_bit_cast(uint32_t, nearest);
+    if (nearest != value[i])
+      bits = (bits - (__builtin_fabs(nearest) > __builtin_fabs(value[i]))) | 1;
+    const float odd = __builtin_bit_cast(float, bits);
+    to[i] = Half{std::is_same_v<Half, Float16> ? narrow_to_float16(odd) : narrow_to_bfloat16(odd)};
+  }
+}
 #else
 // Only -inf becomes -inf: a finite bias must not come to hide its key.
 FMHA_INLINE Vec widen(const double* from) {
@@ -93,6 +111,18 @@ FMHA_INLINE Real saturate(double value) {
   return value > kLargest ? kLargest : value < -kLargest ? -kLargest : Real(value);
 }
 
+template <class Element>
+constexpr Real kLargestOf = std::numeric_limits<Element>::max();
+template <>
+inline constexpr Real kLargestOf<Float16> = 0x1.ffcp15;
+template <>
+inline constexpr Real kLargestOf<Bfloat16> = 0x1.fep127;
+
+// Infinities and NaN stay as they are.
+FMHA_INLINE Vec clamp_finite(Vec x, Real limit) {
+  return abs(x) == kInfinity ? x : min(splat(limit), max(splat(-limit), x));
+}
+
 // Calls action.operator()<Element>() for one of the dtypes that the variant computes on.
 template <class Action>
 FMHA_INLINE void with_element(fmha_dtype dtype, Action&& action) {
@@ -118,6 +148,18 @@ FMHA_INLINE void with_any_element(fmha_dtype dtype, Action&& action) {
     case FMHA_FLOAT64: return action.template operator()<double>();
     default: __builtin_unreachable();
   }
+}
+
+// The same for any that is no wider than the variant's arithmetic.
+template <class Action>
+FMHA_INLINE void with_narrower_element(fmha_dtype dtype, Action&& action) {
+  with_any_element(dtype, [&]<class Element>() FMHA_INLINE_LAMBDA {
+    if constexpr (sizeof(Element) > sizeof(Real)) {
+      __builtin_unreachable();
+    } else {
+      action.template operator()<Element>();
+    }
+  });
 }
 
 }  // namespace fmha::cpu::FMHA_VARIANT

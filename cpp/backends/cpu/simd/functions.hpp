@@ -1,4 +1,4 @@
-// The exponential and the hyperbolic tangent, a vector at a time.
+// The exponential, the logarithm and the hyperbolic tangent, a vector at a time.
 #pragma once
 
 #include "simd/vector.hpp"
@@ -6,6 +6,7 @@
 namespace fmha::cpu::FMHA_VARIANT {
 
 constexpr double kLog2e = 1.4426950408889634;
+constexpr int kMantissaBits = std::numeric_limits<Real>::digits - 1;
 
 template <int count>
 struct Polynomial {
@@ -61,7 +62,6 @@ FMHA_INLINE void exp2(Vec (&x)[n]) {
     x[i] = FMHA_X86(scalef)(power[i], kExp2RoundsDown ? x[i] : x[i] - fraction[i]);
   }
 #else
-  constexpr int kMantissaBits = std::numeric_limits<Real>::digits - 1;
   constexpr int kBias = std::numeric_limits<Real>::max_exponent - 1;
   // Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
   constexpr Real kRounder = Real(Word{3} << (kMantissaBits - 1)) + kBias;
@@ -79,6 +79,26 @@ FMHA_INLINE Vec exp2(Vec x) {
   Vec only[] = {x};
   exp2(only);
   return only[0];
+}
+
+// 2 atanh(x) / x in powers of x^2, for x up to 0.172.
+constexpr auto kAtanhSeries = [] {
+  constexpr int kTerms = sizeof(Real) == 8 ? 11 : 5;
+  Polynomial<kTerms> series{};
+  for (int i = 0; i < kTerms; ++i) series.coefficient[i] = 2.0L / (2 * i + 1);
+  return series;
+}();
+
+// The natural logarithm of a finite x >= 1. Exact at 1, and keeps NaN.
+FMHA_INLINE Vec log(Vec x) {
+  // x = m 2^exponent, with m within a factor of sqrt(2) of 1.
+  const Words bits = Words(abs(x));
+  const Words exponent = (bits - Words(splat(0.7071067811865476))) >> kMantissaBits;
+  const Vec m = Vec(bits - (exponent << kMantissaBits)), ratio = (m - 1) / (m + 1);
+  Vec series[1];
+  kAtanhSeries.evaluate({ratio * ratio}, series);
+  const Vec whole = __builtin_convertvector(exponent, Vec) * Real(1 / kLog2e);
+  return x == x ? fma(ratio, series[0], whole) : x;
 }
 
 // (tanh(x) / x - 1) / x^2 in powers of x^2, from tanh' = 1 - tanh^2.
