@@ -52,9 +52,20 @@ def sliced(call, b, rows, keys):
     whole = (*call["q"].shape[:3], call["k"].shape[2])
     for name in part.keys() & {"mask", "bias"}:
         part[name] = np.broadcast_to(call[name], whole)[b : b + 1, :, rows, keys]
+    if "q_offset" in call:
+        part["q_offset"] = int(np.broadcast_to(call["q_offset"], whole[0])[b])
     if "alibi_slopes" in part:
         part["alibi_slopes"] = np.broadcast_to(call["alibi_slopes"], whole[:2])[b]
     return part
+
+
+def test_q_offset_equals_the_alignment_that_it_restates(for_random_cases):
+    def check(target, case):
+        case = case.but(q_offset=None)
+        restated = case.but(q_offset=tuple(case.diagonals), align="bottom_right")
+        assert_agree(target, case.but(**PLAIN), restated)
+
+    for_random_cases(check, share=0.05, needs={"q_offset", "lse"})
 
 
 def test_batch_equals_one_at_a_time(for_random_cases):

@@ -42,6 +42,17 @@ def test_default_scale_and_lse():
         (2, 4, {"causal": True}, [2, 2.5]),
         (2, 4, {"causal": True, "align": "top_left"}, [1, 1.5]),
         (3, 1, {"causal": True}, [0, 0, 1]),
+        (3, 4, {"causal": True, "q_offset": -1}, [0, 1, 1.5]),
+        (3, 4, {"window": (1, 0), "q_offset": [3]}, [3.5, 4, 0]),
+        (1, 2, {"alibi_slopes": [log(3)], "q_offset": -40}, [1.25]),
+        (1, 4, {"window": (2**30 - 4, 0), "q_offset": 2**30 - 2}, [3.5]),
+        (1, 4, {"window": (0, 2**30 - 4), "q_offset": 5 - 2**30}, [1.5]),
+        (
+            2,
+            5,
+            {"seqstart_q": [0, 1, 2], "seqstart_k": [0, 2, 5], "q_offset": [0, 1], "causal": True},
+            [1, 3.5],
+        ),
         (4, 4, {"window": (1, 0)}, [1, 1.5, 2.5, 3.5]),
         (2, 4, {"window": (0, None)}, [3.5, 4]),
         (2, 4, {"window": (1, 1), "causal": True}, [2.5, 3.5]),
@@ -58,6 +69,31 @@ def test_default_scale_and_lse():
 )
 def test_ramp(rows, keys, options, expected):
     assert ramp(rows, keys, **options) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "attention", [fm.reference.attention, fm.attention], ids=["reference", "library"]
+)
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"q_offset": 0, "align": "top_left"}, ValueError),
+        ({"q_offset": [0, 0], "align": "top_left"}, ValueError),
+        ({"q_offset": 2**30 - 3}, ValueError),
+        ({"q_offset": [0, 5 - 2**30]}, ValueError),
+        ({"q_offset": 2**70}, ValueError),
+        ({"q_offset": [0, 0, 0]}, ValueError),
+        ({"q_offset": [[0, 0]]}, ValueError),
+        ({"q_offset": 1.0}, TypeError),
+        ({"q_offset": True}, TypeError),
+        ({"q_offset": np.zeros(2)}, TypeError),
+    ],
+    ids=str,
+)
+def test_a_bad_q_offset_is_refused_alike(attention, options, error):
+    q, k = np.zeros((2, 1, 3, 8)), np.zeros((2, 1, 5, 8))
+    with pytest.raises(error, match="q_offset"):
+        attention(q, k, k, causal=True, **options)
 
 
 def test_order_is_scale_softcap_bias():

@@ -32,7 +32,7 @@ OPERATIONS = {
         ("q", "k", "v", "out"),
         frozenset(
             {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
-            | {"sinks", "paged", "lse"}
+            | {"sinks", "paged", "lse", "q_offset"}
         ),
     ),
     "matmul": Operation(DTYPES[:3], ("a", "b", "out")),

@@ -119,7 +119,10 @@ class Oracle:
             if trial == len(self._plain):
                 self._plain.append(self._try_plain(trial))
             verdict = against(self._plain[trial])
-            if not 1 < verdict.share < _ODDS ** (1 / (trial + 1)):
+            # In float64 the first trial is the oracle itself, which says nothing of its errors.
+            is_oracle = trial == 0 and self._dtype == np.float64
+            hopeless = np.inf if is_oracle else _ODDS ** (1 / (trial + 1))
+            if not 1 < verdict.share < hopeless:
                 break
         return verdict
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ._arrays import Array, as_bhsd, delivered, wide
 
 _LARGEST = np.finfo(np.float64).max
+_LONGEST = 2**30 - 1
 
 
 class Arithmetic(NamedTuple):
@@ -37,6 +38,7 @@ def attention(
     causal: bool = False,
     window: tuple[int | None, int | None] | None = None,
     align: str = "bottom_right",
+    q_offset: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     alibi_slopes: ArrayLike | None = None,
@@ -74,16 +76,19 @@ def evaluate(call: SimpleNamespace, arithmetic: Arithmetic) -> Result:
     lse = np.full(q.shape[:3], -np.inf)
     sinks = wide(-np.inf if call.sinks is None else call.sinks).reshape(-1, 1, 1)
     scale = q.shape[3] ** -0.5 if call.scale is None else float(call.scale)
+    count = len(q) if call.seqstart_q is None else len(call.seqstart_q) - 1
+    offsets = _offsets(call, count)
     sequences = []
 
-    for b in range(len(q) if call.seqstart_q is None else len(call.seqstart_q) - 1):
+    for b in range(count):
         q_batch, q_start, q_len = _span(b, call.seqstart_q, call.q_eff_lens, q.shape[2])
         k_batch, k_start, kv_len = _span(b, call.seqstart_k, call.kv_eff_lens, k.shape[2])
         rows = (q_batch, slice(None), slice(q_start, q_start + q_len))
+        diagonal = _diagonal(offsets[b], q_len, kv_len)
         if q[rows].size == 0:
             continue
         sequences.append(rows)
-        p = np.arange(q_len)[:, None] + (kv_len - q_len if call.align == "bottom_right" else 0)
+        p = np.arange(q_len)[:, None] + diagonal
         j = np.arange(kv_len)
         if call.page_table is None:
             keys, values = (x[k_batch, :, k_start : k_start + kv_len] for x in (k, v))
@@ -103,6 +108,30 @@ def evaluate(call: SimpleNamespace, arithmetic: Arithmetic) -> Result:
             probabilities, lse[rows] = _softmax(scores, arithmetic.narrow(sinks))
             out[rows] = arithmetic.times_values(probabilities, values)
     return Result(result, lse.reshape(lse.shape[4 - result.ndim :]), sequences)
+
+
+def _offsets(call: SimpleNamespace, count: int) -> list[int | None]:
+    """Where each sequence's first row stands, or None if its last is level with the last key."""
+    if call.q_offset is None:
+        return [0 if call.align == "top_left" else None] * count
+    if call.align == "top_left":
+        raise ValueError('q_offset replaces align; leave out align="top_left"')
+    offsets = np.asarray(call.q_offset, object)  # Python's integers have no limit
+    if any(isinstance(x, bool) or not isinstance(x, int | np.integer) for x in offsets.flat):
+        raise TypeError(f"q_offset is {call.q_offset!r}; expected an integer or integers")
+    if offsets.shape not in ((), (count,)):
+        raise ValueError(f"q_offset has shape {offsets.shape}; expected ({count},)")
+    return [int(x) for x in np.broadcast_to(offsets, count)]
+
+
+def _diagonal(offset: int | None, q_len: int, kv_len: int) -> int:
+    """Row i stands at key position i + diagonal."""
+    if offset is None:
+        return kv_len - q_len
+    least, greatest = kv_len - _LONGEST, _LONGEST - q_len
+    if not least <= offset <= greatest:
+        raise ValueError(f"q_offset is {offset}; expected {least} to {greatest}")
+    return offset
 
 
 def _adjusted(call: SimpleNamespace, b: int, p: Array, j: Array, scores: Array) -> Array:

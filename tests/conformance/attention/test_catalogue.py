@@ -37,6 +37,11 @@ def test_case(named_case):
     check_or_skip(target, case)
 
 
+def test_every_kernel_serves_q_offset(record):
+    """Otherwise a shard of the keys would have to run on another kernel than the whole."""
+    assert "q_offset" in record.features
+
+
 def test_kernel_accepts_each_feature_it_lists(record, pytestconfig):
     """So that no kernel passes by declining."""
     if record.unavailable:

@@ -95,6 +95,32 @@ def test_alignment(target, align, expected):
     assert_rows(attend(target, ramp(target, 1, 4), causal=True, align=align), [expected])
 
 
+@pytest.mark.parametrize(("q_offset", "expected"), [(-1, [0, 1, 1.5]), (2, [2, 2.5, 2.5])])
+def test_q_offset(target, q_offset, expected):
+    assert_rows(attend(target, ramp(target, 3, 4), causal=True, q_offset=q_offset), expected)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    "q_offset",
+    [np.array([2, -1], np.int64), [2, -1], np.array([2, 9, -1], np.int32)[::2]],
+    ids=["int64", "list", "strided"],
+)
+def test_q_offset_counts_within_a_sequence(target, q_offset):
+    out = attend(target, packed_ramp(target, [2, 2], [5, 3]), causal=True, q_offset=q_offset)
+    assert_rows(out, [2, 2.5, 0, 1])
+
+
+def test_q_offset_beyond_its_limits(target):
+    """The host refuses it. On a GPU nobody checks it, and its low 32 bits must not be taken."""
+    options = {"causal": True, "q_offset": np.array([2**32, -(2**32)])}
+    if target.held == "all_gpu":
+        assert_rows(attend(target, ramp(target, 1, 4, batch=2), **options), [[2.5], [0]])
+    else:
+        with pytest.raises(ValueError, match="q_offset"):
+            attend(target, ramp(target, 1, 4, batch=2), **options)
+
+
 def test_diagonal_per_sequence(target):
     assert_rows(attend(target, packed_ramp(target, [2, 2], [2, 5]), causal=True), [1, 1.5, 2.5, 3])
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..placement import blank, place
 
-INDEX_ARRAYS = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table")
+INDEX_ARRAYS = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table", "q_offset")
+LONGEST = 2**30 - 1
 UNUSED_PAGE_ENTRIES = (-1, 2**31 - 1, -(2**31))
 
 
@@ -29,6 +30,7 @@ class Case:
     causal: bool = False
     window: tuple | None = None
     align: str = "bottom_right"
+    q_offset: int | tuple | None = None  # a tuple has one for each sequence
     softcap: float | None = None
     mask: str | None = None  # the axes it has, out of "bhqk"
     mask_dtype: str = "bool"
@@ -76,9 +78,18 @@ class Case:
             "causal": left is None and right == 0,
             "window": left is not None or bool(right),
             "paged": self.page_size,
+            "q_offset": self.q_offset is not None,
             **{x: getattr(self, x) for x in ("mask", "bias", "alibi", "softcap", "sinks", "lse")},
         }
         return frozenset(name for name, on in needed.items() if on)
+
+    @property
+    def diagonals(self):
+        """The key position of each sequence's first row."""
+        if self.q_offset is not None:
+            return np.broadcast_to(self.q_offset, len(self.q_lens)).tolist()
+        lens = zip(self.q_lens, self.kv_lens, strict=True)
+        return [n - m if self.align == "bottom_right" else 0 for m, n in lens]
 
     def slots(self, side):
         """The array's (batch, positions), and each sequence's (batch entry, start, length)."""
@@ -153,8 +164,7 @@ def _paged(case, k, v):
     pools = [
         np.full((sum(counts) + 1, case.heads[1], size, d), np.nan, case.dtype) for d in case.dims
     ]
-    for b, count in enumerate(counts):
-        diagonal = case.kv_lens[b] - case.q_lens[b] if case.align == "bottom_right" else 0
+    for b, (count, diagonal) in enumerate(zip(counts, case.diagonals, strict=True)):
         for page in range(0 if left is None else max(diagonal - left, 0) // size, count):
             table[b, page] = free.pop()
             for pool, sequences in zip(pools, (k, v), strict=True):
@@ -172,6 +182,9 @@ def _index_arrays(case):
         if case.group and not (side == 1 and case.page_size):
             end = positions - case.margins[1]
             arrays[starts] = np.array([*(start for _, start, _ in slots), end], np.int32)
+    if case.q_offset is not None:
+        is_array = isinstance(case.q_offset, tuple)
+        arrays["q_offset"] = np.array(case.q_offset, np.int32) if is_array else case.q_offset
     if case.group and case.max_seqlen_q:
         arrays["max_seqlen_q"] = max(max(case.q_lens) + case.padding[0], 1)
     return arrays

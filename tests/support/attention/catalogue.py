@@ -3,7 +3,7 @@
 import re
 
 from ..placement import PLACEMENTS
-from .cases import Case
+from .cases import LONGEST, Case
 from .fitting import SWITCHES, with_features, within_record
 
 DENSE = Case((133, 133), (203, 203))
@@ -72,6 +72,12 @@ def _under_limit(target):
     return {"dims": dims, "strides": ("sliced",) * 5}
 
 
+def _at_limits(case):
+    """The greatest q_offset that a sequence may have, and the least, by turns."""
+    lens = enumerate(zip(case.q_lens, case.kv_lens, strict=True))
+    return case.but(q_offset=tuple(n - LONGEST if b % 2 else LONGEST - m for b, (m, n) in lens))
+
+
 def _small(target):
     rows, keys = (min(n, 128) for n in target.tile)
     dense = Case((19, 19), (45, 45), heads=(2, 1))
@@ -87,6 +93,13 @@ def _small(target):
         "tiles": tiles,
         "tiles_everything": _everything(target, tiles),
         "ragged_everything": _everything(target, ragged.but(heads=(2, 1), group=True)),
+        "q_offset_negative": dense.but(q_offset=-7, causal=True),
+        "q_offset_each_window": dense.but(q_offset=(5, 50), window=(20, 3)),
+        "q_offset_limits": _at_limits(dense.but(heads=(1, 1), causal=True)),
+        "q_offset_alibi": dense.but(heads=(1, 1), q_offset=(-300, 11), alibi="bh"),
+        "q_offset_group_everything": _everything(
+            target, ragged.but(group=True, q_offset=(-4, 1, 700))
+        ),
     }
 
 
@@ -97,6 +110,7 @@ def _usual(target):
         cases[f"{form_name}_everything"] = _everything(target, RAGGED.but(**form))
     cases["everything"] = _everything(target, DENSE)
     cases["everything_in_window"] = cases["everything"].but(window=(90, 0), align="top_left")
+    cases |= {f"q_offset_{name}": case for name, case in _offsets(target).items()}
     return cases | _shapes(target) | _tiles(target) | _decode_and_pages(target)
 
 
@@ -129,12 +143,17 @@ def _shapes(target):
     return cases
 
 
+def _several_tiles(target):
+    rows, keys = (min(n, 512) for n in target.tile)
+    tall = rows + min(rows, 128)
+    return Case((tall + 7,), (max(3 * keys, tall) + 21,), heads=(2, 1))
+
+
 def _tiles(target):
     rows, keys = (min(n, 512) for n in target.tile)
     # One sequence for each way of meeting a tile's edge.
     edges = Case((rows - 1, rows, rows + 1), (keys + 1, keys, keys - 1), heads=(1, 1))
-    tall = rows + min(rows, 128)
-    several = Case((tall + 7,), (max(3 * keys, tall) + 21,), heads=(2, 1))
+    tall, several = rows + min(rows, 128), _several_tiles(target)
     cases = {"tile_edges": edges, "tile_edges_causal": edges.but(causal=True)}
     for step in (-1, 0, 1):
         cases[f"tile{step:+}"] = Case((rows + step,), (keys + step,), heads=(2, 1))
@@ -171,6 +190,50 @@ def _decode_and_pages(target):
     return cases
 
 
+def _offsets(target):
+    """Rows that stand before the keys, among them, across their end, and far from them."""
+    dense = DENSE.but(heads=(2, 1))
+    ragged = RAGGED.but(heads=(2, 1), q_offset=(-40, 30, 5, 2, 1))
+    least, greatest = dense.kv_lens[0] - LONGEST, LONGEST - dense.q_lens[0]
+    several, keys = _several_tiles(target), min(target.tile[1], 512)
+    long_decode = Case((1, 1, 1, 1), (2500,) * 4, heads=(8, 2), q_offset=(1300, -1, 0, 2600))
+    return {
+        "unused": dense.but(q_offset=-500),
+        "zero": dense.but(q_offset=0, causal=True),
+        "among_keys": dense.but(q_offset=31, causal=True),
+        "negative": dense.but(q_offset=-70, causal=True),
+        "before_keys": dense.but(q_offset=-133, causal=True, sinks="sinks" in target.features),
+        "after_keys": dense.but(q_offset=1000, causal=True),
+        "each": dense.but(q_offset=(150, -3), causal=True),
+        "window_at_both_ends": dense.but(q_offset=(-60, 170), window=(37, 5)),
+        "window_past_keys": dense.but(q_offset=(-139, 240), window=(37, 5)),
+        # Sides that are wider than the arrays, and yet hide keys.
+        "window_far_left": dense.but(q_offset=5000, window=(4950, None)),
+        "window_far_right": dense.but(q_offset=(-5000, -4900), window=(None, 4950)),
+        "least": dense.but(q_offset=least, window=(0, 50 - least)),
+        "greatest": dense.but(q_offset=greatest, window=(greatest - 50, 0)),
+        "limits": _at_limits(ragged.but(causal=True)),
+        "alibi": dense.but(q_offset=(-50, 120), alibi="bh"),
+        "alibi_causal": dense.but(q_offset=100, alibi="h", causal=True),
+        "alibi_far": dense.but(q_offset=(-5000, 5000), alibi="h"),
+        "alibi_limits": _at_limits(dense.but(alibi="h")),
+        "mask": dense.but(q_offset=(-20, 99), causal=True, mask="bqk"),
+        "eff_lens": ragged.but(causal=True, **FORMS["eff_lens"]),
+        "only_kv_eff_lens": Case((40, 40), (203, 41), q_offset=20, causal=True),
+        "group": ragged.but(causal=True, **FORMS["group"]),
+        "padded_group": ragged.but(q_offset=-9, window=(37, 5), **FORMS["padded_group"]),
+        "everything": _everything(target, ragged),
+        "tiles_causal": several.but(q_offset=-keys - 1, causal=True),
+        "tiles_window": several.but(q_offset=2 * keys + 1, window=(keys + 1, 3)),
+        "decode": long_decode.but(causal=True),
+        "decode_last_keys": long_decode.but(window=(700, 0)),
+        "decode_alibi": DECODE.but(q_offset=(350, -9, 400), alibi="h"),
+        "decode_few_rows": DECODE.but(q_lens=(3, 1, 4), q_offset=(-2, 0, 126), causal=True),
+        "paged": ragged.but(page_size=16, causal=True),
+        "paged_last_keys": DECODE.but(page_size=16, q_offset=(100, 500, 300), window=(70, 0)),
+    }
+
+
 def _long(target):
     """Enough work for every multiprocessor to take several tiles."""
     prefill = Case((1100, 1100), (1500, 1500), heads=(6, 2))
@@ -178,6 +241,7 @@ def _long(target):
     cases = {f"long_{name}": prefill.but(**mask) for name, mask in MASKS.items()}
     return cases | {
         "long_everything": _everything(target, prefill),
+        "long_q_offset": prefill.but(q_offset=(-600, 900), causal=True),
         "long_many_heads": Case((260,) * 6, (260,) * 6, heads=(32, 8), causal=True),
         "long_ragged": Case(lens, lens, heads=(8, 4), group=True, causal=True),
         "long_decode": Case((1, 1), (33000, 9000), heads=(8, 2)),

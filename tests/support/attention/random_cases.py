@@ -2,7 +2,7 @@
 
 from ..placement import PLACEMENTS
 from ..targets import DTYPES
-from .cases import Case
+from .cases import LONGEST, Case
 from .fitting import habits
 
 AXES = ("bhqk", "qk", "bk", "hqk", "bqk", "k", "hq")
@@ -24,6 +24,12 @@ def random_case(random, target, longest):
 
     def side():
         return random.choice((None, 0, random.randint(1, 9), length(), 2**31 - 1))
+
+    def offset():
+        distance = random.choice(
+            (0, length(), length(), length(), 5000, LONGEST - 8 * longest - 512)
+        )
+        return random.choice((1, 1, -1)) * distance
 
     def dim(most):
         return min(random.choice((random.randint(1, 20), 8 * random.randint(1, 17))), most)
@@ -56,6 +62,10 @@ def random_case(random, target, longest):
         "paged": lambda: {"page_size": random.choice((16, 1, 3, 64, 256))},
         "eff_lens": lambda: {"padding": (random.randint(0, 4), random.randint(0, 9))},
         "group": lambda: {"margins": (random.randint(0, 3), random.randint(0, 9))},
+        "q_offset": lambda: {
+            "q_offset": tuple(offset() for _ in range(count)) if random.randrange(2) else offset(),
+            "align": "bottom_right",
+        },
         "mask": lambda: {
             "mask": random.choice(AXES),
             "mask_dtype": random.choice(("bool", "bool", "int8", "uint16", "int32", "int64")),
