@@ -1,9 +1,10 @@
-// Loops that do nothing but multiply or read, to measure what this CPU can do at best.
+// Loops that do nothing but multiply, read or copy, to measure what this CPU can do at best.
 #include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <latch>
 #include <thread>
 #include <vector>
@@ -180,4 +181,12 @@ extern "C" int64_t product_on_threads(int threads, int64_t products) {
 extern "C" void read_on_threads(int threads, const char* data, int64_t bytes) {
   const int64_t pieces = threads * kPiecesPerThread, part = bytes / pieces / 256 * 256;
   on_threads(threads, pieces, [=](int64_t piece) { read_part(data + piece * part, part); });
+}
+
+// One piece for each thread, since memcpy writes past the caches only when it is given much.
+extern "C" void copy_on_threads(int threads, char* to, const char* from, int64_t bytes) {
+  on_threads(threads, threads, [=](int64_t piece) {
+    const int64_t begin = bytes * piece / threads, end = bytes * (piece + 1) / threads;
+    std::memcpy(to + begin, from + begin, end - begin);
+  });
 }

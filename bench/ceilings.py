@@ -35,6 +35,7 @@ def _library():
     library.product_on_threads.restype = ctypes.c_int64
     library.product_on_threads.argtypes = ctypes.c_int, ctypes.c_int64
     library.read_on_threads.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_int64
+    library.copy_on_threads.argtypes = ctypes.c_int, *[ctypes.c_void_p] * 2, ctypes.c_int64
     return library
 
 
@@ -58,4 +59,15 @@ def read_ceiling():
     read, threads = _library().read_on_threads, fm.get_num_threads()
     return Yardstick(
         "read ceiling", lambda: read(threads, lines.ctypes.data, READ_BYTES), bytes=READ_BYTES
+    )
+
+
+def copy_ceiling():
+    """Its bytes are those read and those written."""
+    source, copy = np.ones((2, READ_BYTES // 2), np.uint8)
+    run, threads = _library().copy_on_threads, fm.get_num_threads()
+    return Yardstick(
+        "copy",
+        lambda: run(threads, copy.ctypes.data, source.ctypes.data, copy.nbytes),
+        bytes=READ_BYTES,
     )

@@ -141,7 +141,7 @@ def test_matmul(benchmark, size):
     measure(
         benchmark,
         run,
-        kernel=fm._core.explain_matmul(a, b).kernel.name,
+        kernel=fm.matmul.explain(a, b).kernel.name,
         flops=2 * size**3,
         rivals=lambda: ({"torch": partial(torch.matmul, a, b)}, [product_ceiling()]),
         synchronize=torch.cuda.synchronize,

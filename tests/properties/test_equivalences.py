@@ -5,6 +5,7 @@ import pytest
 from numpy.linalg import norm
 from support.attention.cases import INDEX_ARRAYS, by_sequence
 from support.attention.checks import assert_matches, cached_arguments, check_case, run_case
+from support.attention.shards import key_shards
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle, epsilon
@@ -81,30 +82,29 @@ def test_batch_equals_one_at_a_time(for_random_cases):
     for_random_cases(check, share=0.05, needs={"batch", "eff_lens", "lse"})
 
 
-def test_halves_merge_through_their_lse(for_random_cases):
+def test_shards_merge_into_the_whole(for_random_cases):
     def check(target, case):
-        positionless = {"causal": False, "window": None, "alibi": None, "page_size": None}
-        case = case.but(**PLAIN, **positionless, group=False)
+        case = case.but(**PLAIN, group=False, page_size=None)
         m, n = case.q_lens[0], case.kv_lens[0]
         whole = sliced(cached_arguments(case), 0, slice(m), slice(n))
-        cut = case.seed % (n + 1)
-        first, second = (sliced(whole, 0, slice(m), keys) for keys in (slice(cut), slice(cut, n)))
-        second.pop("sinks", None)  # A sink joins the denominator once.
+        cuts = np.sort(np.random.default_rng(case.seed).integers(0, n + 1, 2)).tolist()
 
         oracle = Oracle(**whole)
         total = np.where(oracle.lse == -np.inf, 0, oracle.lse)
-        merged, mass, allowed = 0.0, 0.0, 0.0
-        for half in (first, second):
-            out, lse = target.call(fm.attention, **half)
-            weight = np.exp(lse - total)
-            merged, mass = merged + weight[..., None] * out.astype(float), mass + weight
-            # Each half brings its own error, and that of its weight.
-            own = Oracle(**half)
-            assert_matches(own, out, lse, context=f"{target} on half of {case}")
+        outs, lses, allowed = [], [], 0.0
+        for shard in key_shards(whole, case.diagonals[0], cuts):
+            out, lse = target.call(fm.attention, **shard)
+            outs.append(out)
+            lses.append(lse)
+            # Each shard brings its own error, and that of its weight.
+            own = Oracle(**shard)
+            assert_matches(own, out, lse, context=f"{target} on a shard of {case}")
             drift = np.expm1(own.judge_lse(lse).allowed) + 8 * epsilon(np.float64)
             brought = (1 + drift) * own.judge(out).allowed + drift * norm(own.out, axis=-1)
-            allowed = allowed + np.exp(own.lse - total) * brought
+            share = np.exp(own.lse - total)
+            allowed = allowed + share * (brought + drift * norm(oracle.out, axis=-1))
+        merged, lse = fm.reference.merge(outs, lses)
         assert (norm(merged - oracle.out, axis=-1) <= allowed).all(), f"{target} on {case}"
-        assert ((mass > 0) == (oracle.lse > -np.inf)).all()
+        assert ((lse > -np.inf) == (oracle.lse > -np.inf)).all()
 
-    for_random_cases(check, share=0.05, needs={"batch", "lse"})
+    for_random_cases(check, share=0.05, needs={"batch", "lse", "q_offset"})

@@ -1,6 +1,7 @@
 """No call touches memory outside its arrays. A fault here is a crash: -s shows the case."""
 
 import contextlib
+import random
 import signal
 import subprocess
 import sys
@@ -15,6 +16,8 @@ from support.attention.checks import assert_matches, cached_arguments, cached_or
 from support.attention.fitting import fittings
 from support.checks import assert_same_bits
 from support.guard_pages import all_guarded, guarded
+from support.merge import cases as merge_cases
+from support.merge import checks as merge_checks
 from support.targets import selected_targets
 
 import fmha_native as fm
@@ -62,6 +65,15 @@ def test_matmul_stays_within_its_arrays(matmul_target, side):
         ):
             matmul_target.call(fm.matmul, a=a, b=b, out=out)
             assert np.array_equal(out.astype(float), a.astype(float) @ b.astype(float))
+
+
+@each_side
+def test_merge_stays_within_its_arrays(merge_target, side):
+    rng = random.Random(side)
+    for _ in range(40):
+        case = merge_cases.random_case(rng, merge_target)
+        print(merge_target, case)
+        merge_checks.check(merge_target, all_guarded(merge_cases.arguments(case), side))
 
 
 @contextlib.contextmanager

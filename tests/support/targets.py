@@ -36,6 +36,7 @@ OPERATIONS = {
         ),
     ),
     "matmul": Operation(DTYPES[:3], ("a", "b", "out")),
+    "merge": Operation(DTYPES[2:], ("outs", "lses", "out")),
 }
 
 

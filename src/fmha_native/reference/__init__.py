@@ -5,5 +5,6 @@ They share no code with the kernels, and assume arguments that the operation acc
 
 from ._attention import attention
 from ._matmul import matmul
+from ._merge import merge
 
-__all__ = ["attention", "matmul"]
+__all__ = ["attention", "matmul", "merge"]

@@ -60,13 +60,6 @@ def test_scores_all_far_from_zero(target, offset):
     check_changed(target, Case((20,), (150,), heads=(1, 1)), shift)
 
 
-@pytest.fixture
-def restored_threads():
-    threads = fm.get_num_threads()
-    yield
-    fm.set_num_threads(threads)
-
-
 @pytest.mark.large
 @pytest.mark.usefixtures("restored_threads")
 @pytest.mark.parametrize(

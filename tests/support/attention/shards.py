@@ -1,0 +1,21 @@
+"""Cuts a call's keys into shards, whose results merge into the whole's."""
+
+from itertools import pairwise
+
+import numpy as np
+
+
+def key_shards(call, diagonal, cuts):
+    """The calls for a dense "bhsd" batch whose first row stands at `diagonal`."""
+    scores = (*call["q"].shape[:3], call["k"].shape[2])
+    shards = []
+    for start, stop in pairwise((0, *cuts, scores[3])):
+        shard = call | {"q_offset": diagonal - start, "align": "bottom_right"}
+        for name in "kv":
+            shard[name] = call[name][:, :, start:stop]
+        for name in call.keys() & {"mask", "bias"}:
+            shard[name] = np.broadcast_to(call[name], scores)[..., start:stop]
+        if shards:
+            shard.pop("sinks", None)  # A sink joins the denominator once.
+        shards.append(shard)
+    return shards

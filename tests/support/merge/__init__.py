@@ -1,0 +1,1 @@
+"""Merge's cases, and how its results are checked."""
