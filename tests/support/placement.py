@@ -33,6 +33,6 @@ def blank(shape, dtype, how="contiguous"):
 
 def assert_surroundings_untouched(out):
     """Nothing but `out` was written in the buffer that `blank` cut it from."""
-    if out.base is not None and out.base.size > out.size:
+    if isinstance(out.base, np.ndarray) and out.base.size > out.size:
         stray = np.count_nonzero(~np.isnan(out.base)) - np.count_nonzero(~np.isnan(out))
         assert stray == 0, f"{stray} elements outside `out` were written"
