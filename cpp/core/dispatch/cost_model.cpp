@@ -13,6 +13,7 @@ namespace fmha {
 namespace {
 
 constexpr double start_seconds = 0.5;
+constexpr double gpu_call_seconds = 38e-6;
 constexpr double calls_per_plan = 1000;
 constexpr fmha_device_info typical_gpu{0, "", "", 100, 0, 300e12};
 
@@ -44,13 +45,13 @@ double seconds_on_cpu(const Work& work) {
 }
 
 double seconds_on_gpu(const Work& work, const fmha_device_info& gpu, bool pinned = false) {
-  constexpr double call = 38e-6, thread_bandwidth = 4.5e9, bandwidth = 32e9, bus = 45e9;
+  constexpr double thread_bandwidth = 4.5e9, bandwidth = 32e9, bus = 45e9;
   const double busy = std::min(std::max(work.tasks, 1.0) / gpu.multiprocessors, 1.0);
   const double slowdown = work.dtype == FMHA_FLOAT64 ? 150 : work.dtype == FMHA_FLOAT32 ? 70 : 3;
   const double flops = busy * gpu.flops / slowdown;
   const double bytes = work.bytes_in + work.bytes_out;
   const double rate = pinned ? bus : std::min(thread_count() * thread_bandwidth, bandwidth);
-  return call + work.flops / flops + bytes / rate;
+  return gpu_call_seconds + work.flops / flops + bytes / rate;
 }
 
 }  // namespace
@@ -68,7 +69,8 @@ double gpu_seconds(const Device& device, const Problem& problem) {
 bool worth_starting(const Problem& problem, Occasion occasion) {
   static std::atomic<double> forgone{0};
   const Work work = work_of(problem);
-  const double saving = seconds_on_cpu(work) - seconds_on_gpu(work, typical_gpu);
+  const double on_cpu = seconds_on_cpu(work);
+  const double saving = on_cpu < gpu_call_seconds ? 0 : on_cpu - seconds_on_gpu(work, typical_gpu);
   if (saving <= 0) return false;
   const double earlier = occasion == Occasion::call ? forgone.fetch_add(saving) : forgone.load();
   return earlier + saving * (occasion == Occasion::plan ? calls_per_plan : 1) > start_seconds;

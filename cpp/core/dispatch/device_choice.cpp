@@ -124,9 +124,9 @@ Choice confirm(const Choice& planned, const Checked& call, const Request& reques
   const bool yields_to_cpu = planned.yields_to_cpu && !call.home.is_gpu();
   if (yields_to_cpu && call.overwrites_input) return choose_on_cpu(call.problem);
   const Device& device = place.is_gpu() ? device_at(place) : *planned.device;  // checks for fork
-  const bool accepted = place.is_gpu()
-                            ? rating(*planned.kernel, device, gpu::as_staged(call.problem))
-                            : rating(*planned.kernel, device, call.problem);
+  const fmha_kernel& record = *planned.kernel->record;
+  const bool accepted = place.is_gpu() ? own_rating(record, device, gpu::as_staged(call.problem))
+                                       : own_rating(record, device, call.problem);
   Choice choice = accepted ? planned : choose_at(place, call.problem, request.kernel, nullptr);
   choice.yields_to_cpu = yields_to_cpu;
   return choice;

@@ -30,6 +30,11 @@ class Needs {
     }
   }
 
+  // Rules out most kernels quickly.
+  bool may_suit(const fmha_kernel& record) const {
+    return record.op == problem_.op && *static_cast<const fmha_dtypes*>(record.dtypes) & dtypes_[0];
+  }
+
   int rating(const fmha_kernel& record, const Device& device, fmha_message* why = nullptr) const {
     if (record.op != problem_.op) {
       return FMHA_DECLINE(why, "it computes %s", signatures[record.op].name);
@@ -45,7 +50,7 @@ class Needs {
     if (const uint32_t missing = problem_.features & ~record.features) {
       return FMHA_DECLINE(why, "it was built without %s", words_of(missing).phrase);
     }
-    return problem_.has_output() ? record.rate(&record, &problem_, &device.info, why) : 1;
+    return own_rating(record, device, problem_, why);
   }
 
  private:
@@ -115,7 +120,7 @@ const Kernel* highest_rated(const Site& site, const Problem& problem, const Kern
   const Kernel* best = nullptr;
   int best_rating = 0;
   for (const Kernel* kernel : site.runnable) {
-    if (only && kernel != only) continue;
+    if (only ? kernel != only : !needs.may_suit(*kernel->record)) continue;
     if (const int value = needs.rating(*kernel->record, *site.device); value > best_rating) {
       best = kernel;
       best_rating = value;
@@ -128,11 +133,12 @@ void add_to_report(const Site& site, const Problem& problem, const Kernel* only,
   const auto asked = [&](const Kernel* k) {
     return only ? k == only : k->record->op == problem.op;
   };
+  const Needs needs(problem);
   std::vector<std::pair<int, const Kernel*>> accepting;
   for (const Kernel* kernel : site.runnable) {
     if (!asked(kernel)) continue;
     fmha_message why{};
-    if (const int value = rating(*kernel, *site.device, problem, &why); value > 0) {
+    if (const int value = needs.rating(*kernel->record, *site.device, &why); value > 0) {
       accepting.emplace_back(value, kernel);
     } else {
       report.refusals.push_back({kernel->record->name, why.text});
@@ -160,10 +166,6 @@ std::string summary_of(const std::vector<Refusal>& refusals) {
 }  // namespace
 
 const char* feature_name(uint32_t feature) { return words_of(feature).name; }
-
-int rating(const Kernel& kernel, const Device& device, const Problem& problem, fmha_message* why) {
-  return Needs(problem).rating(*kernel.record, device, why);
-}
 
 const Kernel* best_kernel(const Site& site, const Problem& problem, const Kernel* only,
                           Report* report) {

@@ -15,8 +15,11 @@ struct Report {
   std::vector<std::string> copies;       // the arrays that are not used in place
 };
 
-// The problem is as kernels will see it. 0 is a refusal.
-int rating(const Kernel&, const Device&, const Problem&, fmha_message* why = nullptr);
+// Asks a kernel whose record suits the problem, which is as kernels will see it. 0 is a refusal.
+inline int own_rating(const fmha_kernel& record, const Device& device, const Problem& problem,
+                      fmha_message* why = nullptr) {
+  return problem.has_output() ? record.rate(&record, &problem, &device.info, why) : 1;
+}
 
 // Null if every kernel declines. With `only`, no other is asked.
 const Kernel* best_kernel(const Site&, const Problem&, const Kernel* only, Report*);

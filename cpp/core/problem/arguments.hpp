@@ -1,6 +1,7 @@
 // A call's arrays and options as the caller gave them, before any check.
 #pragma once
 
+#include <cstring>
 #include <new>
 #include <string>
 #include <vector>
@@ -62,7 +63,9 @@ class Arguments {
     static_assert(sizeof(Options) <= sizeof options_ && std::is_trivially_copyable_v<Options>);
     return *new (options_) Options;
   }
-  void take_options(const Arguments& other) { std::ranges::copy(other.options_, options_); }
+  void take_options(const Arguments& other) {
+    std::memcpy(options_, other.options_, sizeof options_);
+  }
 
   const Array& operator[](int number) const {
     return number < max_operands ? arrays_[number] : later_items_[number - max_operands];

@@ -14,9 +14,9 @@ class Problem : public fmha_problem {
   Problem() {}  // as for Arguments
   Problem(const Problem& other) { *this = other; }
   Problem& operator=(const Problem& other) {
-    fmha_problem::operator=(other);
+    std::memcpy(abi(), other.abi(), header_bytes + other.signature().problem_bytes);
     present_ = other.present_;
-    later_items_ = other.later_items_;
+    if (later_item_count) later_items_ = other.later_items_;
     later_items = later_items_.data();
     return *this;
   }
@@ -24,7 +24,7 @@ class Problem : public fmha_problem {
   // Makes it all zeros, between the fields too, with a place for each of these arrays.
   void reset(const Arguments& arguments) {
     const Signature& its = *arguments.signature;
-    std::memset(static_cast<fmha_problem*>(this), 0, header_bytes + its.problem_bytes);
+    std::memset(abi(), 0, header_bytes + its.problem_bytes);
     op = its.op;
     later_items_.resize(later_item_count = arguments.later_item_count());
     later_items = later_items_.data();
@@ -76,9 +76,9 @@ class Problem : public fmha_problem {
  private:
   // Every operation's structure starts at the same place.
   static constexpr size_t header_bytes = offsetof(fmha_problem, attention);
-  const char* body() const {
-    return reinterpret_cast<const char*>(static_cast<const fmha_problem*>(this)) + header_bytes;
-  }
+  fmha_problem* abi() { return this; }
+  const fmha_problem* abi() const { return this; }
+  const char* body() const { return reinterpret_cast<const char*>(abi()) + header_bytes; }
 
   Rows present_;
   std::vector<fmha_tensor> later_items_;

@@ -18,14 +18,15 @@ constexpr AxisMap trailing_axes(int ndim, int rank) {
 }
 
 inline fmha_tensor to_tensor(const Array& array, AxisMap map) {
-  fmha_tensor tensor{array.data, {1, 1, 1, 1}, {}, array.dtype, array.place.is_gpu()};
   const int shift = std::countr_zero(unsigned(element_size(array.dtype)));
-  for (int axis = 0; axis < 4; ++axis) {
-    if (map.from[axis] < 0) continue;
-    tensor.shape[axis] = array.shape[map.from[axis]];
-    tensor.stride[axis] = array.stride[map.from[axis]] >> shift;
-  }
-  return tensor;
+  const auto size = [&](int axis) { return axis < 0 ? 1 : array.shape[axis]; };
+  const auto stride = [&](int axis) { return axis < 0 ? 0 : array.stride[axis] >> shift; };
+  const auto [a, b, c, d] = map.from;
+  return {array.data,
+          {size(a), size(b), size(c), size(d)},
+          {stride(a), stride(b), stride(c), stride(d)},
+          array.dtype,
+          array.place.is_gpu()};
 }
 
 inline bool is_empty(const fmha_tensor& t) {
@@ -45,6 +46,7 @@ inline fmha_tensor narrow(fmha_tensor tensor, int axis, int64_t first, int64_t c
 
 // The bytes of its elements, counting those that are broadcast once.
 inline int64_t distinct_bytes(const fmha_tensor& tensor) {
+  if (!present(tensor)) return 0;
   int64_t bytes = element_size(tensor.dtype);
   for (int axis = 0; axis < 4; ++axis) {
     if (tensor.stride[axis] != 0 || tensor.shape[axis] == 0) bytes *= tensor.shape[axis];

@@ -18,12 +18,12 @@ cdef class Function:
 
 @cython.final
 cdef class Invocation:
-    cdef core.Call cpp
+    cdef core.Call* cpp
     cdef Function function
     cdef list held  # whatever owns the memory of a view, other than the caller's own arrays
 
     cdef object like  # the first input, where the results are not to be NumPy arrays
-    cdef list fresh  # the results that have been allocated
+    cdef tuple fresh  # the results that have been allocated
     cdef dict given  # the caller's results, by row
     cdef dict indirect  # a NumPy view of each that kernels cannot write, and then its stand-in
     cdef bint has_begun  # to write them

@@ -8,6 +8,11 @@ from fmha_native._binding.cpp cimport core
 from fmha_native import _kinds
 
 
+cdef extern from "recycled_call.hpp":
+    core.Call* take_call "fmha::RecycledCall::take"() except +
+    void give_back_call "fmha::RecycledCall::give_back"(core.Call*)
+
+
 @cython.final
 cdef class Function:
     """An operation, and what is to be done with a call of it."""
@@ -17,7 +22,11 @@ cdef class Function:
 @cython.no_gc
 @cython.freelist(8)
 cdef class Invocation:
-    pass
+    def __cinit__(self):
+        self.cpp = take_call()
+
+    def __dealloc__(self):
+        give_back_call(self.cpp)
 
 
 cdef Invocation begin(Function function, stream):

@@ -29,7 +29,7 @@ cdef plan_of(Invocation call):
     call.cpp.request.for_plan = True
     prepare(call)
     cdef Plan made = Plan.__new__(Plan, call)
-    made.cpp = core.Plan(call.cpp)
+    made.cpp = core.Plan(call.cpp[0])
     made.function = call.function
     made.stream = call.stream
     made.kernel = record_of(call.cpp.choice.kernel)

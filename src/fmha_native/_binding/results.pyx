@@ -24,7 +24,7 @@ cdef int allocate(invocation, int row, const Array& fresh, void** address) excep
     if call.indirect is not None and row in call.indirect:
         call.indirect[row][1] = new_numpy(&fresh, address)
     else:
-        call.fresh.append(new_result(call, &fresh, address))
+        call.fresh += (new_result(call, &fresh, address),)
     return 0
 
 
@@ -45,23 +45,25 @@ cdef new_result(Invocation call, const Array* fresh, void** address):
 
 cdef results_of(Invocation call):
     """One result, or a tuple of them in the order of the operation's table."""
-    cdef list results = call.fresh
+    cdef tuple results = call.fresh
     if call.like is not None:
-        results = [finish_foreign(call, result) for result in results]
+        results = tuple([finish_foreign(call, result) for result in results])
     if call.given is not None:
-        insert_given(call, results)
-    return results[0] if len(results) == 1 else tuple(results)
+        results = with_given(call, results)
+    return results[0] if len(results) == 1 else results
 
 
-cdef int insert_given(Invocation call, list results) except -1:
+cdef tuple with_given(Invocation call, tuple fresh):
     if call.indirect is not None:
         for view, stand_in in call.indirect.values():
             as_bits(view)[...] = as_bits(stand_in)
     cdef uint32_t rows = call.cpp.checked.problem.present_rows() & call.function.signature.results
-    place = 0
-    for row in range(call.function.signature.operand_count()):
+    cdef int row, used = 0
+    cdef tuple results = ()
+    for row in range(<int>call.function.signature.operand_count()):
         if rows >> row & 1:
-            if row in call.given:
-                results.insert(place, call.given[row])
-            place += 1
-    return 0
+            result = call.given.get(row)
+            if result is None:
+                result, used = fresh[used], used + 1
+            results += (result,)
+    return results

@@ -51,7 +51,7 @@ cdef int prepare(Invocation call) except -1:
     """Checks the arguments and chooses a kernel, but runs nothing."""
     cdef core.PythonCaller caller
     hear_signals(call)
-    return caller.prepare(call.cpp)
+    return caller.prepare(call.cpp[0])
 
 
 cdef run(Invocation call):
@@ -71,9 +71,9 @@ cdef run_once(Invocation call):
     caller.on_allocate, caller.on_running = allocate, before_running
     hear_signals(call)
     call.cpp.run_options.kernel_seconds = kernel_clock
-    call.fresh = []
+    call.fresh = ()
     try:
-        caller.call(call.cpp)
+        caller.call(call.cpp[0])
         if call.cpp.checked.home.is_gpu():
             after_queueing(call, call.cpp.choice.device)
     finally:
