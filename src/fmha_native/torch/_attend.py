@@ -49,7 +49,7 @@ def attend(
         q, k, v = _fold(q, batch, heads), _fold(k, batch, kv_heads), _fold(v, batch, kv_heads)
         mask, bias = _fold_mask(mask, batch), _fold_mask(bias, batch)
 
-    out = call_attention(q, k, v, mask=mask, bias=bias, **options)
+    out = call_attention(q, k, v, options | {"mask": mask, "bias": bias})
     if leading is None:
         return out
     out = out.reshape(*leading, *out.shape[2:])

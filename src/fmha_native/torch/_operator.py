@@ -42,13 +42,15 @@ def axis_order(tensor: Tensor) -> list[int]:
     return order
 
 
-def call_attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Tensor:
+def call_attention(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     """The operator, with its options by name. A tensor may stand for a number."""
+    options = _DEFAULTS | options
     for name in _NUMBERS:
-        if isinstance(options.get(name), Tensor):
+        if isinstance(options[name], Tensor):
             # `float` alone would cut the tensor off from its derivatives.
             options[name] = float(_constant(options[name], name))
-    return _refuse_lost_tangents(attention(q, k, v, **options))
+    # torch takes keywords and a schema's defaults more slowly.
+    return _refuse_lost_tangents(attention(q, k, v, *options.values()))
 
 
 def _refuse_lost_tangents(out: Tensor) -> Tensor:
@@ -63,20 +65,22 @@ def _run(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    mask: Tensor | None = None,
-    bias: Tensor | None = None,
-    sinks: Tensor | None = None,
-    causal: bool = False,
-    scale: float | None = None,
-    softcap: float | None = None,
-    align: str = "top_left",
-    layout: str = "bhsd",
+    mask: Tensor | None,
+    bias: Tensor | None,
+    sinks: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    softcap: float | None,
+    align: str,
+    layout: str,
 ) -> Tensor:
-    """This signature is the operator's schema, whose names exported programs hold."""
-    arguments = dict(locals())
+    """This signature is the operator's schema, whose names exported programs hold.
+
+    With `out`, they are also the keywords of `fm.attention`.
+    """
     out = _empty_result(q, k, v)
     if out.numel():
-        fm.attention(**arguments, out=out)
+        fm.attention(**locals())
     return out
 
 
@@ -99,12 +103,12 @@ def _fail(tensor: Tensor, name: str) -> Tensor:
     )
 
 
-def _refuse_derivatives(names: Sequence[str], arguments: Sequence[object]) -> None:
+def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
     backward, forward = torch.is_grad_enabled(), forward_ad._current_level >= 0
     if not (backward or forward):
         return
-    for name, tensor in zip(names, arguments, strict=False):
-        if not isinstance(tensor, Tensor):
+    for name, tensor in zip(names, tensors, strict=False):
+        if tensor is None:
             continue
         tangent = forward_ad.unpack_dual(tensor).tangent if forward else None  # type: ignore[no-untyped-call]
         if (backward and tensor.requires_grad) or tangent is not None:
@@ -115,7 +119,7 @@ def _define(
     name: str,
     run: Callable[..., Tensor],
     fake: Callable[..., Tensor],
-    argument_names: Callable[[Sequence[Any]], Sequence[str]],
+    tensor_names: Callable[[Sequence[Any]], Sequence[str]],
 ) -> Any:
     """`custom_op` would import the compiler at the first call, which takes seconds."""
     schema = torch.library.infer_schema(run, mutates_args=())
@@ -127,7 +131,7 @@ def _define(
     # A transform such as vmap hides the ones around it from Python. Only the dispatcher peels
     # them off one by one, and it comes here for each that differentiates.
     def without_derivatives(keys: Any, *arguments: Any) -> Any:
-        _refuse_derivatives(argument_names(arguments), arguments)
+        _refuse_derivatives(tensor_names(arguments), arguments)
         keys = keys & _BELOW_AUTOGRAD
         if keys.highestPriorityTypeId() in _BACK_ENDS:
             return run(*arguments)  # spares a second trip through the dispatcher
@@ -138,7 +142,10 @@ def _define(
     return operator
 
 
-_ARGUMENT_NAMES = [_TORCH_NAMES.get(name, name) for name in inspect.signature(_run).parameters]
-attention = _define("_attention", _run, _empty_result, lambda arguments: _ARGUMENT_NAMES)
+_PARAMETERS = list(inspect.signature(_run).parameters)
+_DEFAULTS: dict[str, Any] = dict.fromkeys(_PARAMETERS[3:])
+_DEFAULTS |= {"causal": False, "align": "top_left", "layout": "bhsd"}
+_TENSOR_NAMES = [_TORCH_NAMES.get(x, x) for x in _PARAMETERS[: _PARAMETERS.index("causal")]]
+attention = _define("_attention", _run, _empty_result, lambda arguments: _TENSOR_NAMES)
 _constant = _define("_constant", _copy, _copy, lambda arguments: arguments[1:])
 _failure = _define("_failure", _fail, _copy, lambda arguments: arguments[1:])
