@@ -1,6 +1,8 @@
 // What merge's launch and its routines share.
 #pragma once
 
+#include <cstddef>
+
 #include "fmha/ops/merge.hpp"
 
 namespace fmha::cpu {
@@ -11,14 +13,12 @@ struct MergeBlock {
   int runs, run_length;
 };
 
-enum class Stores { cached, streamed };
-
 struct MergeJob {
   const fmha_problem& problem;
   int64_t parts;
   int along, across;  // the axis of a run, and that from one run to the next
   int most_rows;      // in a block
-  Stores stores;
+  bool streams;       // whether the output should bypass the cache
 };
 
 struct MergeRoutines {

@@ -37,16 +37,15 @@ int64_t bytes_per_row(const fmha_problem& problem) {
 
 // Streaming saves reading the output's lines, unless a part brings them in anyway. It is slow
 // unless it fills whole lines.
-Stores stores_for(const fmha_problem& problem, int64_t rows, int along) {
+bool should_stream(const fmha_problem& problem, int64_t rows, int along) {
   const fmha_tensor& out = problem.merge.out;
   const int64_t run_bytes = out.shape[along] * out.shape[3] * element_size(out.dtype);
-  if (rows * out.shape[3] * element_size(out.dtype) < kLeastStreamedBytes) return Stores::cached;
-  if (out.stride[3] != 1 || out.stride[along] != out.shape[3] || run_bytes < 1024)
-    return Stores::cached;
+  if (rows * out.shape[3] * element_size(out.dtype) < kLeastStreamedBytes) return false;
+  if (out.stride[3] != 1 || out.stride[along] != out.shape[3] || run_bytes < 1024) return false;
   for (int64_t part = 0; part < part_count(problem); ++part) {
-    if (part_of(problem, part).out.data == out.data) return Stores::cached;
+    if (part_of(problem, part).out.data == out.data) return false;
   }
-  return Stores::streamed;
+  return true;
 }
 
 }  // namespace
@@ -74,7 +73,7 @@ fmha_status launch_merge(const fmha_kernel* kernel, const fmha_problem* problem,
                      .along = along,
                      .across = across,
                      .most_rows = int(runs * run_length),
-                     .stores = stores_for(*problem, rows, along)};
+                     .streams = should_stream(*problem, rows, along)};
   const auto& routines = routines_of<MergeRoutines>(kernel);
   const size_t workspace_bytes = routines.workspace_bytes(job);
   auto* const workspaces = static_cast<char*>(call->scratch(call, workers * workspace_bytes));

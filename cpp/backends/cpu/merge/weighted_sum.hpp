@@ -4,7 +4,7 @@
 
 #include "merge/weights.hpp"
 #include "simd/fetch.hpp"
-#include "simd/stream_stores.hpp"
+#include "simd/streaming_store.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
@@ -21,20 +21,16 @@ class WeightedSum {
       parts_[part] = first_run(part_of(job_.problem, part).out, block);
       if (parts_[part].format.stride != 1) whole_channels_ = 0;
     }
-    with_narrower_element(out_.format.dtype, [&]<class Out>() {
-      if constexpr (kCanStream<Out>) {
-        if (streams()) {
-          sum_block<Out, Stores::streamed>(block);
-          return finish_streaming();
-        }
-      }
-      sum_block<Out, Stores::cached>(block);
-    });
+    const int64_t offsets = reinterpret_cast<intptr_t>(out_.first) | out_.pitch | out_.next_run;
+    streams_ =
+        job_.streams && whole_channels_ == out_.format.count && offsets % kStreamAlignment == 0;
+    with_narrower_element(out_.format.dtype, [&]<class Out>() { sum_block<Out>(block); });
+    if (streams_) finish_streaming();
   }
 
  private:
   static constexpr int kWide = 4;
-  static constexpr int kFetchAheadBytes = 1024;
+  static constexpr int kFetchAheadBytes = 2048;
 
   // One array's rows in the present run.
   struct Run {
@@ -53,13 +49,7 @@ class WeightedSum {
             .format = format_of(t)};
   }
 
-  bool streams() const {
-    const int64_t offsets = reinterpret_cast<intptr_t>(out_.first) | out_.pitch | out_.next_run;
-    return job_.stores == Stores::streamed && whole_channels_ == out_.format.count &&
-           offsets % kStreamAlignment == 0;
-  }
-
-  template <class Out, Stores stores>
+  template <class Out>
   FMHA_NOINLINE void sum_block(const MergeBlock& block) {
     const int whole = whole_channels_, channels = out_.format.count;
     for (int run = 0; run < block.runs; ++run) {
@@ -67,24 +57,24 @@ class WeightedSum {
         const Real* const weights = weights_.of_row(run, row);
         int channel = 0;
         for (; channel + kWide * kLanes <= whole; channel += kWide * kLanes) {
-          sum_whole<Out, stores, kWide>(weights, row, channel);
+          sum_whole<Out, kWide>(weights, row, channel);
         }
-        for (; channel < whole; channel += kLanes) sum_whole<Out, stores, 1>(weights, row, channel);
-        for (; channel < channels; channel += kLanes) sum_scattered<Out>(weights, row, channel);
+        for (; channel < whole; channel += kLanes) sum_whole<Out, 1>(weights, row, channel);
+        if (whole < channels) sum_any<Out>(weights, row, whole, channels);
       }
       out_.first += out_.next_run;
       for (int64_t part = 0; part < job_.parts; ++part) parts_[part].first += parts_[part].next_run;
     }
   }
 
-  // Calls action.operator()<Element>(part, the row's first element, weight) for the parts that
+  // Calls action(part, its row, its weight) for the parts that
   // count.
   template <class Action>
   FMHA_INLINE void for_each_term(const Real* weight, int row, Action action) const {
     const int64_t weight_pitch = weights_.pitch();
     for (const Run *part = parts_, *end = part + job_.parts; part < end;
          ++part, weight += weight_pitch) {
-      if (*weight < 0) continue;
+      if (*weight == PartWeights::kIgnored) continue;
       with_narrower_element(part->format.dtype, [&]<class Element>() FMHA_INLINE_LAMBDA {
         action(*part, reinterpret_cast<const Element*>(part->first + row * part->pitch),
                splat(*weight));
@@ -92,13 +82,8 @@ class WeightedSum {
     }
   }
 
-  template <class Out>
-  FMHA_INLINE static Vec mean_of(Vec sum) {
-    return clamp_finite(sum, kLargestOf<Out> * PartWeights::kTotal) * (1 / PartWeights::kTotal);
-  }
-
   // Whole vectors of channels that are contiguous in every array.
-  template <class Out, Stores stores, int vectors>
+  template <class Out, int vectors>
   FMHA_INLINE void sum_whole(const Real* weights, int row, int channel) const {
     Vec sum[vectors] = {};
     for_each_term(
@@ -108,27 +93,33 @@ class WeightedSum {
           FMHA_UNROLL for (int v = 0; v < vectors; ++v) sum[v] =
               fma(widen(from + v * kLanes), weight, sum[v]);
         });
+    if (!all_within(sum, kLargestOf<Out>)) [[unlikely]] {
+      return sum_any<Out>(weights, row, channel, channel + vectors * kLanes);
+    }
+    Out values[vectors * kLanes];
+    narrow_numbers(values, sum);
     Out* const to = reinterpret_cast<Out*>(out_.first + row * out_.pitch) + channel;
-    FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
-      if constexpr (stores == Stores::streamed) {
-        narrow_streaming(to + v * kLanes, mean_of<Out>(sum[v]));
-      } else {
-        narrow(to + v * kLanes, mean_of<Out>(sum[v]));
-      }
+    if (streams_) {
+      store_streaming(to, values);
+    } else {
+      std::memcpy(to, values, sizeof values);
     }
   }
 
-  // Up to one vector of channels, with any strides.
+  // Channels with any strides and any values. Halves of finite values cannot overflow when summed.
   template <class Out>
-  FMHA_NOINLINE void sum_scattered(const Real* weights, int row, int channel) const {
-    const int count = lesser(kLanes, out_.format.count - channel);
-    Vec sum{};
-    for_each_term(weights, row,
-                  [&](const Run& part, const auto* from, Vec weight) FMHA_INLINE_LAMBDA {
-                    const int64_t stride = part.format.stride;
-                    sum = fma(gather(from + channel * stride, stride, count), weight, sum);
-                  });
-    write_vector<Out>(out_.format, out_.first + row * out_.pitch, channel, mean_of<Out>(sum));
+  FMHA_NOINLINE void sum_any(const Real* weights, int row, int begin, int end) const {
+    for (int channel = begin; channel < end; channel += kLanes) {
+      const int count = lesser(kLanes, end - channel);
+      Vec half{};
+      for_each_term(weights, row,
+                    [&](const Run& part, const auto* from, Vec weight) FMHA_INLINE_LAMBDA {
+                      const int64_t stride = part.format.stride;
+                      half = fma(gather(from + channel * stride, stride, count), weight / 2, half);
+                    });
+      write_vector<Out>(out_.format, out_.first + row * out_.pitch, channel,
+                        2 * clamp_finite(half, kLargestOf<Out> / 2));
+    }
   }
 
   const MergeJob& job_;
@@ -136,6 +127,7 @@ class WeightedSum {
   Run* const parts_;
   Run out_{};
   int whole_channels_ = 0;  // that sum_whole takes
+  bool streams_ = false;
 };
 
 }  // namespace fmha::cpu::FMHA_VARIANT

@@ -3,8 +3,8 @@
 
 #include "merge/job.hpp"
 #include "shared/arena.hpp"
+#include "simd/fetch.hpp"
 #include "simd/functions.hpp"
-#include "simd/strided.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
@@ -20,8 +20,6 @@ class PartWeights {
  public:
   // In place of the weight of a part whose LSE is -inf. A weight of 0 would pass on its NaNs.
   static constexpr Real kIgnored = -1;
-  // A row's weights add up to this and not to 1, so that no sum of finite values can overflow.
-  static constexpr Real kTotal = 0.5;
 
   PartWeights(const MergeJob& job, Arena& arena)
       : job_(job),
@@ -70,11 +68,12 @@ class PartWeights {
 
   static void read(const fmha_tensor& lse, const MergeBlock& block, Lines lines, Real* to) {
     const RowFormat format{lse.dtype, lines.length, lse.stride[lines.along]};
-    const char* line = address_of(lse, block);
-    for (int i = 0; i < lines.count; ++i, line += pitch_of(lse, lines.across), to += lines.length) {
-      read_any_row(format, line, to);
-    }
-    store(to, Vec{});
+    const char* const first = address_of(lse, block);
+    const int64_t pitch = pitch_of(lse, lines.across);
+    for (int i = 1; i < lines.count; ++i) fetch(first + i * pitch, bytes_to_fetch(format));
+    for (int i = 0; i < lines.count; ++i)
+      read_any_row(format, first + i * pitch, to + i * lines.length);
+    store(to + lines.count * lines.length, Vec{});
   }
 
   void write(const fmha_tensor& lse, const MergeBlock& block, Lines lines) const {
@@ -100,7 +99,7 @@ class PartWeights {
       sum += weight;
       store(part, lse == -kInfinity ? splat(kIgnored) : weight);
     }
-    const Vec factor = kTotal / sum;
+    const Vec factor = 1 / sum;
     for (Real* part = first; part < end; part += pitch_) {
       const Vec weight = load(part);
       store(part, weight == kIgnored ? weight : weight * factor);

@@ -72,12 +72,16 @@ FMHA_INLINE Unsigned load_halves(const void* from) {
 
 FMHA_INLINE Vec widen(const Bfloat16* from) { return Vec(load_halves(from) << 16); }
 
+FMHA_INLINE Unsigned rounded_to_high_half(Vec number) {
+  return Unsigned(number) + 0x7fff + (Unsigned(number) >> 16 & 1);
+}
+
 FMHA_INLINE void narrow(Bfloat16* to, Vec value) {
 #if FMHA_ARITHMETIC_BF16
   store(to, _mm512_cvtneps_pbh(value));
 #else
-  const Unsigned bits = Unsigned(value), rounded = bits + 0x7fff + (bits >> 16 & 1);
-  store(to, __builtin_convertvector((value == value ? rounded : bits | 0x400000) >> 16, Halves));
+  const Unsigned bits = value == value ? rounded_to_high_half(value) : Unsigned(value) | 0x400000;
+  store(to, __builtin_convertvector(bits >> 16, Halves));
 #endif
 }
 
@@ -109,6 +113,38 @@ FMHA_INLINE void narrow(Float16* to, Vec value) {
 FMHA_INLINE Real saturate(double value) {
   if (__builtin_isinf(value)) return Real(value);
   return value > kLargest ? kLargest : value < -kLargest ? -kLargest : Real(value);
+}
+
+// Narrows consecutive vectors that hold no NaN.
+template <class Element, int vectors>
+FMHA_INLINE void narrow_numbers(Element* to, const Vec (&values)[vectors]) {
+  FMHA_UNROLL for (int v = 0; v < vectors; ++v) narrow(to + v * kLanes, values[v]);
+}
+
+#if FMHA_ARITHMETIC_FP32 && FMHA_VECTOR_BYTES > 16
+template <int... lane>
+FMHA_INLINE auto high_halves(Unsigned a, Unsigned b, std::integer_sequence<int, lane...>) {
+  typedef uint16_t Pairs __attribute__((vector_size(sizeof(Vec))));
+  return __builtin_shufflevector(Pairs(a), Pairs(b), (2 * lane + 1)...);
+}
+
+template <int vectors>
+  requires(vectors % 2 == 0)
+FMHA_INLINE void narrow_numbers(Bfloat16* to, const Vec (&values)[vectors]) {
+  FMHA_UNROLL for (int v = 0; v < vectors; v += 2) {
+    store(to + v * kLanes,
+          high_halves(rounded_to_high_half(values[v]), rounded_to_high_half(values[v + 1]),
+                      std::make_integer_sequence<int, 2 * kLanes>{}));
+  }
+}
+#endif
+
+// False if any lane is NaN, whose bits exceed those of every number.
+template <int vectors>
+FMHA_INLINE bool all_within(const Vec (&values)[vectors], Real limit) {
+  Words largest = Words(abs(values[0]));
+  FMHA_UNROLL for (int v = 1; v < vectors; ++v) largest = greater(Words(abs(values[v])), largest);
+  return !bits_of(largest > Words(splat(limit)));
 }
 
 template <class Element>
