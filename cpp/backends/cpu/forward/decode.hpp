@@ -166,7 +166,7 @@ class Decode {
     Real* const scores = scores_ + r * kStreamLength;
     const int count = int(keys.end - keys.begin);
     const Vec slope = splat(scoring_.sloped ? slope_of(job_, head.task, rows_[r]) : 0);
-    const Words distance = alibi_distance(head.task, rows_[r], keys.begin) - lane_numbers();
+    const Words distance = Word(nearest_key(head.task, rows_[r]) - keys.begin) - lane_numbers();
     const Vec earlier = splat(head.maxima[r]);
     Vec maximum = earlier;
     for (int j = 0; j < count; j += kLanes) {

@@ -48,7 +48,7 @@ class ScorePanel {
     Word distances[kLanes] = {};
     for (int i = 0; scoring.sloped && i < kLanes; ++i) {
       slopes[i] = slope_of(job_, task, rows[i]);
-      distances[i] = alibi_distance(task, rows[i], panel.first_key);
+      distances[i] = Word(nearest_key(task, rows[i]) - panel.first_key);
     }
     const char* biases[kLanes];
     if (coverage_.reads_bias()) {

@@ -42,19 +42,15 @@ FMHA_INLINE Real slope_of(const AttentionJob& job, const Task& task, Row row) {
       load_float(slopes, offset_of(slopes, task.sequence.index, head_of(job, task, row))));
 }
 
-// Rows far outside the keys would lose their scores in the rounding of ALiBi's term. So it measures
-// from the nearest diagonal that keeps every row on its side of every key.
-FMHA_INLINE int64_t alibi_diagonal(const Sequence& sequence) {
-  return clamp_to(sequence.diagonal, 1 - sequence.q.length, sequence.k.length - 1);
+// A row far outside the keys would lose its scores in the rounding of ALiBi's term. So distances
+// are taken from the key that is nearest to the row.
+FMHA_INLINE int64_t nearest_key(const Task& task, Row row) {
+  return clamp_to(position_of(task, row), 0, task.sequence.k.length - 1);
 }
 
-FMHA_INLINE Word alibi_distance(const Task& task, Row row, int64_t key) {
-  return Word(row.index + alibi_diagonal(task.sequence) - key);
-}
-
-// What that leaves out of all of a row's scores alike, which only its LSE and its sink can tell.
+// What that leaves out of all the row's scores alike, which only its LSE and its sink can tell.
 FMHA_INLINE double alibi_remainder(const AttentionJob& job, const Task& task, Row row) {
-  const int64_t rest = task.sequence.diagonal - alibi_diagonal(task.sequence);
+  const int64_t rest = position_of(task, row) - nearest_key(task, row);
   return rest == 0 ? 0 : -double(slope_of(job, task, row)) * double(greater(rest, -rest));
 }
 
