@@ -22,7 +22,7 @@ class MergeCase {
     for (int64_t part = 0; part < parts; ++part) {
       Array& its_lse = lses_.emplace_back(dice, dice.pick({FMHA_FLOAT32, sums}), rows);
       its_lse.fill([&](Index) -> double {
-        if (dice.one_in(200 * parts)) return NAN;
+        if (dice.one_in(200 * parts)) return dice.pick({NAN, INFINITY});
         return dice.one_in(5) ? -INFINITY : level + spread * dice.real();
       });
       outs_.emplace_back(dice, any_float(), shape).fill([&](Index at) {
@@ -58,8 +58,8 @@ class MergeCase {
       std::vector<Term> terms;
       long double total = 0;
       for (size_t part = 0; part < lses_.size(); ++part) {
-        const long double gap = top - static_cast<long double>(lses_[part][at]);
-        if (lses_[part][at] == -INFINITY) continue;
+        const long double its_lse = lses_[part][at], gap = its_lse == top ? 0 : top - its_lse;
+        if (its_lse == -INFINITY || gap == INFINITY) continue;
         total += terms.emplace_back(Term{outs_[part], std::exp(-gap), double(gap)}).weight;
       }
       compare(lse, lse[at], top + std::log(total), 1);

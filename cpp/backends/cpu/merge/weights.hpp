@@ -95,7 +95,8 @@ class PartWeights {
     Vec maximum = splat(-kLargest), sum{};
     for (Real* part = first; part < end; part += pitch_) maximum = max(load(part), maximum);
     for (Real* part = first; part < end; part += pitch_) {
-      const Vec lse = load(part), weight = exp2((lse - maximum) * Real(kLog2e));
+      const Vec lse = load(part), gap = lse == maximum ? Vec{} : lse - maximum;  // both may be +inf
+      const Vec weight = exp2(gap * Real(kLog2e));
       sum += weight;
       store(part, lse == -kInfinity ? splat(kIgnored) : weight);
     }
