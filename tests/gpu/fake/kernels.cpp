@@ -7,6 +7,7 @@
 #include "fmha/lengths.hpp"
 #include "fmha/message.hpp"
 #include "fmha/operands.hpp"
+#include "fmha/ops/merge.hpp"
 #include "machine.hpp"
 
 namespace fake {
@@ -52,7 +53,7 @@ double score(const fmha_attention& a, int64_t s, int64_t h, int64_t i, int64_t j
 
 void attend_row(const fmha_attention& a, int64_t s, int64_t h, int64_t i) {
   const Span rows = query_span(a, s), keys = key_span(a, s);
-  const int64_t p = i + diagonal_of(a, rows.length, keys.length);
+  const int64_t p = i + diagonal_of(a, s, rows.length, keys.length);
   const int64_t kv_head = h / (a.q.shape[1] / a.k.shape[1]), page_size = a.k.shape[2];
   std::vector<double> sums(a.v.shape[3]);
   double total = present(a.sinks) ? exp(load_float(a.sinks, offset_of(a.sinks, h))) : 0;
@@ -105,6 +106,31 @@ void multiply(const fmha_problem& problem) {
       store(m.out, offset_of(m.out, i, j), sum);
     }
   }
+}
+
+void merge_row(const fmha_problem& problem, int64_t b, int64_t h, int64_t i) {
+  const fmha_merge& m = problem.merge;
+  std::vector<double> sums(m.out.shape[3]);
+  double total = 0;
+  for (int64_t index = 0; index < part_count(problem); ++index) {
+    const auto [out, lse] = part_of(problem, index);
+    const double weight = exp(load_float(lse, offset_of(lse, b, h, i)));
+    total += weight;
+    for (int64_t c = 0; weight && c < out.shape[3]; ++c) {
+      sums[c] += weight * load_float(out, offset_of(out, b, h, i, c));
+    }
+  }
+  for (int64_t c = 0; c < m.out.shape[3]; ++c) {
+    store(m.out, offset_of(m.out, b, h, i, c), total ? sums[c] / total : 0);
+  }
+  store(m.lse, offset_of(m.lse, b, h, i), log(total));
+}
+
+void merge(const fmha_problem& problem) {
+  const int64_t* shape = problem.merge.out.shape;
+  for (int64_t b = 0; b < shape[0]; ++b)
+    for (int64_t h = 0; h < shape[1]; ++h)
+      for (int64_t i = 0; i < shape[2]; ++i) merge_row(problem, b, h, i);
 }
 
 int32_t rate_attention(const fmha_kernel*, const fmha_problem* problem, const fmha_device_info*,
@@ -199,6 +225,7 @@ constexpr fmha_attention_dtypes attention_dtypes{.q = only(dtype),
                                                  .seqstart_q = only(FMHA_INT32),
                                                  .seqstart_k = only(FMHA_INT32),
                                                  .page_table = only(FMHA_INT32),
+                                                 .q_offset = only(FMHA_INT32),
                                                  .out = only(dtype),
                                                  .lse = only(FMHA_FLOAT32)};
 
@@ -213,7 +240,7 @@ constexpr fmha_kernel attention_kernel(const char* name) {
           .head_dim_v = FMHA_MAX_HEAD_DIM,
           .features = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS | FMHA_CAUSAL |
                       FMHA_WINDOW | FMHA_MASK | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_SINKS |
-                      FMHA_PAGED | FMHA_LSE,
+                      FMHA_PAGED | FMHA_LSE | FMHA_Q_OFFSET,
           .tile = {1, 1, 1},
           .pipeline = "loops",
           .rate = rate_attention,
@@ -224,18 +251,33 @@ constexpr fmha_kernel attention_kernel(const char* name) {
 constexpr fmha_matmul_dtypes matmul_dtypes{only(FMHA_FLOAT32), only(FMHA_FLOAT32),
                                            only(FMHA_FLOAT32)};
 
-constexpr fmha_kernel kernels[] = {attention_kernel<FMHA_FLOAT16>("fake_f16"),
-                                   attention_kernel<FMHA_FLOAT32>("fake_f32"),
-                                   {.name = "fake_matmul_f32",
+constexpr fmha_dtypes stored = only(FMHA_FLOAT16, FMHA_FLOAT32);
+constexpr fmha_merge_dtypes merge_dtypes{stored, only(FMHA_FLOAT32), stored, only(FMHA_FLOAT32)};
+
+constexpr fmha_kernel matmul_kernel{.name = "fake_matmul_f32",
                                     .arch = "fake",
                                     .op = FMHA_OP_MATMUL,
                                     .dtype = FMHA_FLOAT32,
                                     .dtypes = &matmul_dtypes,
-                                    .tile = {1, 1, 1},
                                     .pipeline = "loops",
                                     .rate = accept,
                                     .launch = launch<fmha_matmul, multiply>,
-                                    .writes_to_host = true}};
+                                    .writes_to_host = true};
+
+constexpr fmha_kernel merge_kernel{.name = "fake_merge_f32",
+                                   .arch = "fake",
+                                   .op = FMHA_OP_MERGE,
+                                   .dtype = FMHA_FLOAT32,
+                                   .dtypes = &merge_dtypes,
+                                   .head_dim_v = FMHA_MAX_HEAD_DIM,
+                                   .pipeline = "loops",
+                                   .rate = accept,
+                                   .launch = launch<fmha_merge, merge>,
+                                   .writes_to_host = true};
+
+constexpr fmha_kernel kernels[] = {attention_kernel<FMHA_FLOAT16>("fake_f16"),
+                                   attention_kernel<FMHA_FLOAT32>("fake_f32"), matmul_kernel,
+                                   merge_kernel};
 
 }  // namespace
 }  // namespace fake
