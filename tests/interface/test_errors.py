@@ -158,7 +158,12 @@ def test_first_page_in_a_window_is_checked():
     [
         (normal(2, 3), normal(4, 5), ValueError, "a has shape (2, 3) and b has shape (4, 5)"),
         (normal(3), normal(3, 5), ValueError, "a has shape (3,) and b has shape (3, 5)"),
-        (np.ones((2, 2)), np.ones((2, 2)), TypeError, "a is float64; expected float16, bfloat16 or"),
+        (
+            np.ones((2, 2)),
+            np.ones((2, 2)),
+            TypeError,
+            "a is float64; expected float16, bfloat16 or",
+        ),
         (normal(2, 2), np.ones((2, 2), "f2"), TypeError, "a is float32 and b is float16"),
     ],
 )

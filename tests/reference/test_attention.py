@@ -81,6 +81,8 @@ def test_ramp(rows, keys, options, expected):
         ({"q_offset": [0, 0], "align": "top_left"}, ValueError),
         ({"q_offset": 2**30 - 3}, ValueError),
         ({"q_offset": [0, 5 - 2**30]}, ValueError),
+        ({"q_offset": 5 - 2**30, "kv_eff_lens": [3, 3]}, ValueError),
+        ({"q_offset": 10 - 2**30, "kv_eff_lens": [3, 3], "page_table": [[0, 1]] * 2}, ValueError),
         ({"q_offset": 2**70}, ValueError),
         ({"q_offset": [0, 0, 0]}, ValueError),
         ({"q_offset": [[0, 0]]}, ValueError),

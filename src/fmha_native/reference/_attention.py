@@ -77,18 +77,16 @@ def evaluate(call: SimpleNamespace, arithmetic: Arithmetic) -> Result:
     sinks = wide(-np.inf if call.sinks is None else call.sinks).reshape(-1, 1, 1)
     scale = q.shape[3] ** -0.5 if call.scale is None else float(call.scale)
     count = len(q) if call.seqstart_q is None else len(call.seqstart_q) - 1
-    offsets = _offsets(call, count)
     sequences = []
 
-    for b in range(count):
+    for b, offset in enumerate(_offsets(call, count, q.shape[2], k.shape[2])):
         q_batch, q_start, q_len = _span(b, call.seqstart_q, call.q_eff_lens, q.shape[2])
         k_batch, k_start, kv_len = _span(b, call.seqstart_k, call.kv_eff_lens, k.shape[2])
         rows = (q_batch, slice(None), slice(q_start, q_start + q_len))
-        diagonal = _diagonal(offsets[b], q_len, kv_len)
         if q[rows].size == 0:
             continue
         sequences.append(rows)
-        p = np.arange(q_len)[:, None] + diagonal
+        p = np.arange(q_len)[:, None] + (kv_len - q_len if offset is None else offset)
         j = np.arange(kv_len)
         if call.page_table is None:
             keys, values = (x[k_batch, :, k_start : k_start + kv_len] for x in (k, v))
@@ -110,8 +108,11 @@ def evaluate(call: SimpleNamespace, arithmetic: Arithmetic) -> Result:
     return Result(result, lse.reshape(lse.shape[4 - result.ndim :]), sequences)
 
 
-def _offsets(call: SimpleNamespace, count: int) -> list[int | None]:
-    """Where each sequence's first row stands, or None if its last is level with the last key."""
+def _offsets(call: SimpleNamespace, count: int, rows: int, keys: int) -> list[int | None]:
+    """Where each sequence's first row stands, or None if its last is level with the last key.
+
+    The limits go by the `rows` and `keys` that the arrays have room for, whatever the lengths.
+    """
     if call.q_offset is None:
         return [0 if call.align == "top_left" else None] * count
     if call.align == "top_left":
@@ -121,17 +122,13 @@ def _offsets(call: SimpleNamespace, count: int) -> list[int | None]:
         raise TypeError(f"q_offset is {call.q_offset!r}; expected an integer or integers")
     if offsets.shape not in ((), (count,)):
         raise ValueError(f"q_offset has shape {offsets.shape}; expected ({count},)")
+    if call.page_table is not None:
+        keys *= np.shape(call.page_table)[1]
+    least, greatest = min(keys, _LONGEST) - _LONGEST, _LONGEST - rows
+    for offset in offsets.flat:
+        if not least <= offset <= greatest:
+            raise ValueError(f"q_offset has {offset}; expected {least} to {greatest}")
     return [int(x) for x in np.broadcast_to(offsets, count)]
-
-
-def _diagonal(offset: int | None, q_len: int, kv_len: int) -> int:
-    """Row i stands at key position i + diagonal."""
-    if offset is None:
-        return kv_len - q_len
-    least, greatest = kv_len - _LONGEST, _LONGEST - q_len
-    if not least <= offset <= greatest:
-        raise ValueError(f"q_offset is {offset}; expected {least} to {greatest}")
-    return offset
 
 
 def _adjusted(call: SimpleNamespace, b: int, p: Array, j: Array, scores: Array) -> Array:

@@ -111,6 +111,13 @@ def test_q_offset_counts_within_a_sequence(target, q_offset):
     assert_rows(out, [2, 2.5, 0, 1])
 
 
+@pytest.mark.large
+def test_a_window_past_the_keys_needs_no_page(target):
+    """Not even the last, which the keys do not fill."""
+    pages = {"page_table": np.array([[-1]], np.int32), "kv_eff_lens": np.array([5], np.int32)}
+    assert_rows(attend(target, ramp(target, 1, 16), **pages, window=(3, 0), q_offset=100), [0])
+
+
 def test_q_offset_beyond_its_limits(target):
     """The host refuses it. On a GPU nobody checks it, and its low 32 bits must not be taken."""
     options = {"causal": True, "q_offset": np.array([2**32, -(2**32)])}

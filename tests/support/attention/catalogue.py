@@ -73,9 +73,9 @@ def _under_limit(target):
 
 
 def _at_limits(case):
-    """The greatest q_offset that a sequence may have, and the least, by turns."""
-    lens = enumerate(zip(case.q_lens, case.kv_lens, strict=True))
-    return case.but(q_offset=tuple(n - LONGEST if b % 2 else LONGEST - m for b, (m, n) in lens))
+    """The greatest q_offset that a batch of this shape may have, and the least, by turns."""
+    limits = LONGEST - max(case.q_lens), max(case.kv_lens) - LONGEST
+    return case.but(q_offset=tuple(limits[b % 2] for b in range(len(case.q_lens))))
 
 
 def _small(target):
