@@ -62,7 +62,7 @@ def attention_dtypes(dtype: str) -> dict[str, Sequence[str]]:
     """One dtype for q, k, v and out, and in the other operands whatever device/ can read."""
     floats = ("FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64")
     integers = ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
-    indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table")
+    indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table", "q_offset")
     return {
         **dict.fromkeys(("q", "k", "v", "out"), (DTYPES[dtype],)),
         **dict.fromkeys(("bias", "alibi_slopes", "sinks"), floats),

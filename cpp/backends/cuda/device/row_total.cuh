@@ -18,19 +18,22 @@ class RowCloser {
   using Real = typename Precision::Real;
 
  public:
-  FMHA_DEVICE RowCloser(const Problem& p, int head)
-      : sink_(present(p.sinks) ? load_real<Real>(p.sinks, offset_of(p.sinks, head)) : -kInfinity) {}
+  // Every logit is lower by `rest` than it was counted.
+  FMHA_DEVICE RowCloser(const Problem& p, int head, Real rest)
+      : sink_(present(p.sinks) ? load_real<Real>(p.sinks, offset_of(p.sinks, head)) : -kInfinity),
+        rest_(rest) {}
 
   // A row that saw no key gets factor 0, and its sink as LSE.
   FMHA_DEVICE RowTotal<Real> total(PartialSoftmax<Real> keys) const {
     if (keys.sum == 0) return {0, sink_};
+    keys.reference -= rest_;
     const Real top = fmax(keys.reference, sink_), weight = Precision::exp(keys.reference - top);
     const Real sum = fma(keys.sum, weight, Precision::exp(sink_ - top));
     return {Precision::quotient(weight, sum), top + Precision::log(sum)};
   }
 
  private:
-  Real sink_;
+  Real sink_, rest_;
 };
 
 template <class Real>

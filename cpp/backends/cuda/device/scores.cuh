@@ -9,10 +9,29 @@
 
 namespace fmha::cuda {
 
+// Rows beyond all keys are further from each by the same amount, which would only cost their
+// logits precision. So ALiBi measures from this diagonal, and the rest joins the row at its end.
+FMHA_DEVICE int near_diagonal(const Problem& p, int diagonal) {
+  return min(max(diagonal, -int(p.max_q_len)), int(p.max_kv_len));
+}
+
+template <class Real>
+FMHA_DEVICE Real slope_of(const Problem& p, int sequence, int head) {
+  if (!present(p.alibi_slopes)) return 0;
+  return load_real<Real>(p.alibi_slopes, offset_of(p.alibi_slopes, sequence, head));
+}
+
+// What `apply_options` leaves to be taken from every logit of a head.
+template <class Real>
+FMHA_DEVICE Real alibi_rest(const Problem& p, int sequence, int head, int diagonal) {
+  const int distance = abs(diagonal - near_diagonal(p, diagonal));
+  return distance == 0 ? 0 : slope_of<Real>(p, sequence, head) * distance;
+}
+
 // What the options need to know of one query row. A thread's two rows may differ in head.
 template <class Real>
 struct RowOptions {
-  int position;
+  int position;  // for ALiBi
   Real slope;
   int64_t bias_offset;
 };
@@ -21,9 +40,7 @@ struct RowOptions {
 template <class Real>
 FMHA_DEVICE RowOptions<Real> row_options(const Problem& p, int sequence, int head, int row,
                                          int diagonal) {
-  const bool alibi = present(p.alibi_slopes);
-  return {row + diagonal,
-          alibi ? load_real<Real>(p.alibi_slopes, offset_of(p.alibi_slopes, sequence, head)) : 0,
+  return {row + near_diagonal(p, diagonal), slope_of<Real>(p, sequence, head),
           offset_of(p.bias, sequence, head, row)};
 }
 

@@ -100,7 +100,7 @@ class Combine {
 #pragma unroll
       for (int c = 0; c < kOwn; ++c) part.out[c] = warp_out[warp + i][c][lane()];
     });
-    const auto [factor, lse] = RowCloser<Exact<Real>>(p, row.head).total(total.softmax);
+    const auto [factor, lse] = work.close<Exact<Real>>(p, row, total.softmax);
     if (channel(0) == 0) store_lse(p, work.row_offset(p.lse, row), lse);
 #pragma unroll
     for (int c = 0; c < kOwn; ++c) {

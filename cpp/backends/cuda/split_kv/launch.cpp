@@ -64,7 +64,8 @@ void choose_splits(const fmha_attention& p, int64_t multiprocessors, int64_t res
   int64_t splits = std::min(resident, kBlocksToFill) * multiprocessors / tiles;
   int64_t least_keys = std::max(128, 4 * partition.partial_rows);
   const int64_t wave = multiprocessors * resident;
-  const bool uneven = p.sequences > 1 && (present(p.kv_eff_lens) || present(p.seqstart_k));
+  const bool uneven =
+      p.sequences > 1 && (present(p.kv_eff_lens) || present(p.seqstart_k) || present(p.q_offset));
   const bool straggles = tiles > wave && (tiles - 1) % wave < multiprocessors / 2;
   if (typical_rows(p) <= partition.tile_rows && (uneven || straggles)) {
     const int64_t balancing =

@@ -5,6 +5,7 @@
 #include "device/overlap.cuh"
 #include "device/padding.cuh"
 #include "device/row_total.cuh"
+#include "device/scores.cuh"
 #include "split_kv/partition.hpp"
 
 namespace fmha::cuda::split_kv {
@@ -49,6 +50,12 @@ struct Work {
     const Divisor& size = params.partition.page_size;
     return offset_of(t, page_of(params.problem, sequence, size.quotient(key)), 0,
                      size.remainder(key));
+  }
+
+  template <class Precision, class Real>
+  FMHA_DEVICE RowTotal<Real> close(const Problem& p, Row row, PartialSoftmax<Real> keys) const {
+    const Real rest = alibi_rest<Real>(p, sequence, row.head, diagonal);
+    return RowCloser<Precision>(p, row.head, rest).total(keys);
   }
 
   FMHA_DEVICE int64_t partial_index(const Partition& partition, int r) const {
@@ -119,7 +126,7 @@ FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
   work.rows = min(all_rows - first_row, partition.tile_rows);
   work.first_index = partition.group.quotient(first_row);
   work.first_member = partition.group.remainder(first_row);
-  work.diagonal = diagonal_of(p, q_len, kv_len);
+  work.diagonal = diagonal_of(p, work.sequence, q_len, kv_len);
   const int first = work.first_index + work.diagonal;
   const int last = partition.group.quotient(max(first_row + work.rows - 1, 0)) + work.diagonal;
   work.seen_by_all = keys_seen_by_all(p, first, last, kv_len);

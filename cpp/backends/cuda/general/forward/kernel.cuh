@@ -200,7 +200,7 @@ class Kernel {
         static_cast<Partial*>(partition.partial_softmax)[work_.partial_index(partition, team())] =
             softmax_;
       } else {
-        const auto [factor, lse] = RowCloser<Exact<Real>>(p_, row.head).total(softmax_);
+        const auto [factor, lse] = work_.template close<Exact<Real>>(p_, row, softmax_);
         shared_.factor[team()] = factor;
         store_lse(p_, work_.row_offset(p_.lse, row), lse);
       }

@@ -6,7 +6,7 @@ from split_kv.functions import combine
 
 FEATURES = (
     *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
-    *("CAUSAL", "WINDOW", "MASK"),
+    *("CAUSAL", "WINDOW", "Q_OFFSET", "MASK"),
     *("BIAS", "ALIBI", "SOFTCAP", "SINKS", "LSE"),
 )
 THREADS = 256

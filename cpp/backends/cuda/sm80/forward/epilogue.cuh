@@ -33,7 +33,7 @@ FMHA_DEVICE void store_rows(const Params& params, const Work& work, int tile_row
       continue;
     }
     const Row row = work.row(partition, r);
-    const auto [factor, lse] = RowCloser<Fast>(p, row.head).total(softmax[half]);
+    const auto [factor, lse] = work.close<Fast>(p, row, softmax[half]);
     if (channel == 0) store_lse(p, work.row_offset(p.lse, row), lse);
     T* to = static_cast<T*>(p.out.data) + work.row_offset(p.out, row) + channel;
 #pragma unroll

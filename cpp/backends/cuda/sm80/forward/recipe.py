@@ -20,7 +20,7 @@ from split_kv.functions import combine
 # Shared memory for a block on the smallest card that a library serves, less the kernel's own.
 BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
 MULTIPROCESSOR_BYTES = {"sm80": 164 * 1024, "sm90": 228 * 1024}
-FEATURES = ("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "SINKS", "LSE")
+FEATURES = ("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE")
 OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP", "PAGED")
 
 

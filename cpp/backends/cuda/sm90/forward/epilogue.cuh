@@ -3,12 +3,13 @@
 
 #include "device/online_softmax.cuh"
 #include "device/row_total.cuh"
+#include "device/scores.cuh"
 #include "sm90/forward/layout.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
 // Writes the LSE, and gives the factors that turn the accumulator into the output.
-template <class Softmax>
+template <class L, class Softmax>
 FMHA_DEVICE void close_softmax(const Softmax& softmax, const Problem& p, const Job& job, int row,
                                float (&factors)[2]) {
   const float sums[2] = {softmax.sum(0), softmax.sum(1)};
@@ -16,7 +17,8 @@ FMHA_DEVICE void close_softmax(const Softmax& softmax, const Problem& p, const J
   for (int i = 0; i < 2; ++i) factors[i] = sums[i] == 0 ? 0 : fast_reciprocal(sums[i]);
   if (!present(p.sinks) && !present(p.lse)) return;
 
-  const RowCloser<Fast> closer(p, job.head);
+  const float rest = L::kOptions ? alibi_rest<float>(p, job.sequence, job.head, job.diagonal) : 0;
+  const RowCloser<Fast> closer(p, job.head, rest);
   const Rows rows = query_rows(p, job, row + first_row());
 #pragma unroll
   for (int i = 0; i < 2; ++i) {

@@ -100,7 +100,7 @@ class Consumer {
   }
 
   FMHA_DEVICE void close_job(const Job& job) {
-    close_softmax(softmax_, params_.problem, job, warp_row(job), factors_);
+    close_softmax<L>(softmax_, params_.problem, job, warp_row(job), factors_);
   }
 
   template <StepKind kKind>

@@ -15,7 +15,7 @@ from sm90.shared.parts import BARRIER_BYTES, PACK_MASK, STAGED_PANEL_BYTES, TILE
 MOST_SLOTS = 8
 FEATURES = (
     *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
-    *("CAUSAL", "WINDOW", "MASK"),
+    *("CAUSAL", "WINDOW", "Q_OFFSET", "MASK"),
     *("SINKS", "LSE"),
 )
 OPTIONS = ("BIAS", "ALIBI", "SOFTCAP")

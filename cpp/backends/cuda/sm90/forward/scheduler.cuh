@@ -68,8 +68,14 @@ class JobOrder {
     // Where later rows see more keys, the odd blocks make a short job first rather than last.
     const int spare = runs_in(q.length) * job_rows_ - int(q.length);
     const int first = run * job_rows_ - (is_even() ? 0 : spare / kGroupRows * kGroupRows);
-    return {sequence,     head,         max(first, 0), min(first + job_rows_, int(q.length)),
-            int(q.start), int(k.start), int(k.length), int(diagonal_of(p_, q.length, k.length))};
+    return {.sequence = sequence,
+            .head = head,
+            .first_row = max(first, 0),
+            .end_row = min(first + job_rows_, int(q.length)),
+            .q_start = int(q.start),
+            .k_start = int(k.start),
+            .kv_len = int(k.length),
+            .diagonal = int(diagonal_of(p_, sequence, q.length, k.length))};
   }
 
   const Problem& p_;
