@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from manifest import Field, Instance, one_of, run_generator, sizes
-from records import ARCHS, DTYPES, Function, Kernel, Recipe, initialiser
+from records import ARCHS, DTYPES, BuiltIn, Function, Kernel, Recipe, initialiser
 
 # Each recipe, with the namespace of its folder.
-RECIPES: list[tuple[Recipe, str]] = [
+RECIPES: list[tuple[Recipe | BuiltIn, str]] = [
     (recipe, f"{family}::{operation}")
     for *_, family, operation, _ in sorted(
         p.parts for p in Path(__file__).parent.glob("*/*/recipe.py")
     )
     for recipe in importlib.import_module(f"{family}.{operation}.recipe").RECIPES
 ]
-BY_ENTRY = {(recipe.family, recipe.op): (recipe, host) for recipe, host in RECIPES}
+BY_ENTRY = {(r.family, r.op): (r, host) for r, host in RECIPES if isinstance(r, Recipe)}
 
 
 def head_dim(value: object) -> int:
@@ -63,6 +63,11 @@ def listed_rows(instances: Sequence[Instance], arch: str) -> list[Row]:
     if not rows:
         raise instances[0].error("family", f"no entry is for {arch}")
     return list(rows.values())
+
+
+def built_in_rows(arch: str) -> list[Row]:
+    built_ins = [(recipe, host) for recipe, host in RECIPES if isinstance(recipe, BuiltIn)]
+    return [Row(kernel, r.op, host) for r, host in built_ins for kernel in r.kernels(arch)]
 
 
 def braces(values: Iterable[object]) -> str:
@@ -132,7 +137,7 @@ def table(rows: Sequence[Row], functions: Iterable[Function], arch: str) -> Iter
 
 
 def generate(instances: Sequence[Instance], arch: str) -> dict[str, str]:
-    rows = listed_rows(instances, arch)
+    rows = listed_rows(instances, arch) + built_in_rows(arch)
     functions = {f.name: f for row in rows for f in row.kernel.functions}
     return {
         **{f"{name}.cu": device_source(function) for name, function in functions.items()},

@@ -1,7 +1,7 @@
 """What an operation's folder tells the generator.
 
-Each folder FAMILY/OPERATION has a `recipe.py`, whose `RECIPES` lists its `Recipe`s, and host code
-that defines `rate` and `launch` in the namespace fmha::cuda::FAMILY::OPERATION.
+Each folder FAMILY/OPERATION has a `recipe.py`, whose `RECIPES` lists its `Recipe`s or
+`BuiltIn`s, and host code that defines `rate` and `launch` in fmha::cuda::FAMILY::OPERATION.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -51,6 +51,14 @@ class Recipe:
     op: str
     archs: Sequence[str] = ARCHS
     kernel: Callable[[Instance, str], Kernel]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn:
+    """Kernels that each arch's library holds whatever its manifest says."""
+
+    op: str
+    kernels: Callable[[str], Sequence[Kernel]]
 
 
 def require_16_bits(instance: Instance) -> None:
