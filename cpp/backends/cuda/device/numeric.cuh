@@ -88,16 +88,22 @@ FMHA_DEVICE Real saturate_to(T x) {
   return static_cast<Real>(widen(x));
 }
 
+// Calls `body` with an element of the type that a float dtype stands for.
+template <class Body>
+FMHA_DEVICE auto with_float_type(fmha_dtype dtype, Body body) {
+  switch (dtype) {
+    case FMHA_FLOAT16: return body(Float16{});
+    case FMHA_BFLOAT16: return body(BFloat16{});
+    case FMHA_FLOAT32: return body(float{});
+    case FMHA_FLOAT64: return body(double{});
+    default: __builtin_unreachable();  // a kernel's record lists the dtypes that reach it
+  }
+}
+
 // Calls `body` with the data of a tensor of any float dtype, as a pointer of that type.
 template <class Body>
 FMHA_DEVICE auto with_floats(const fmha_tensor& t, Body body) {
-  switch (t.dtype) {
-    case FMHA_FLOAT16: return body(static_cast<const Float16*>(t.data));
-    case FMHA_BFLOAT16: return body(static_cast<const BFloat16*>(t.data));
-    case FMHA_FLOAT32: return body(static_cast<const float*>(t.data));
-    case FMHA_FLOAT64: return body(static_cast<const double*>(t.data));
-    default: __builtin_unreachable();  // a kernel's record lists the dtypes that reach it
-  }
+  return with_float_type(t.dtype, [&]<class T>(T) { return body(static_cast<const T*>(t.data)); });
 }
 
 template <class Real = float>
