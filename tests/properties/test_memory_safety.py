@@ -1,6 +1,7 @@
 """No call touches memory outside its arrays. A fault here is a crash: -s shows the case."""
 
 import contextlib
+import random
 import signal
 import subprocess
 import sys
@@ -10,10 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cases import INDEX_ARRAYS, Case, arguments, output_for
-from support.checks import assert_matches, assert_same_bits, cached_arguments, cached_oracle
-from support.fitting import fittings
+from support.attention.cases import INDEX_ARRAYS, Case, arguments, output_for
+from support.attention.checks import assert_matches, cached_arguments, cached_oracle
+from support.attention.fitting import fittings
+from support.checks import assert_same_bits
 from support.guard_pages import all_guarded, guarded
+from support.merge import cases as merge_cases
+from support.merge import checks as merge_checks
 from support.targets import selected_targets
 
 import fmha_native as fm
@@ -63,6 +67,15 @@ def test_matmul_stays_within_its_arrays(matmul_target, side):
             assert np.array_equal(out.astype(float), a.astype(float) @ b.astype(float))
 
 
+@each_side
+def test_merge_stays_within_its_arrays(merge_target, side):
+    rng = random.Random(side)
+    for _ in range(40):
+        case = merge_cases.random_case(rng, merge_target)
+        print(merge_target, case)
+        merge_checks.check(merge_target, all_guarded(merge_cases.arguments(case), side))
+
+
 @contextlib.contextmanager
 def scribbling_on(arrays):
     """Other threads keep putting wild values in `arrays`, and the right ones back."""
@@ -97,6 +110,8 @@ RACED = {
     "batch": Case((70, 9, 40), (90, 150, 3), padding=(1, 1), causal=True),
     "group": Case((70, 9, 40), (90, 150, 3), group=True, max_seqlen_q=False),
     "padded_group_mask": Case((70, 9), (90, 150), group=True, padding=(2, 2), mask="bqk"),
+    "q_offset": Case((70, 70), (150, 150), q_offset=(-9, 100), window=(40, 3)),
+    "q_offset_paged_decode": Case((1, 1), (900, 150), q_offset=(500, 9), causal=True, page_size=16),
     "paged": Case((70, 9), (90, 150), page_size=16),
     "paged_decode": Case((1, 1, 1), (900, 150, 3), page_size=16, group=True),
 }
@@ -104,7 +119,7 @@ RACED = {
 
 def pytest_generate_tests(metafunc):
     """CPU kernels share their length logic, so only a long run names each of them."""
-    if "raced_target" in metafunc.fixturenames:
+    if "raced_kernel" in metafunc.fixturenames:
         long = metafunc.config.getoption("long")
         targets = [
             t
@@ -112,13 +127,13 @@ def pytest_generate_tests(metafunc):
             if t.held == "host" and not t.unavailable
             if long or t.platform != "cpu" or not t.kernel
         ]
-        metafunc.parametrize("raced_target", targets, ids=str)
+        metafunc.parametrize("raced_kernel", targets, ids=str)
 
 
 @pytest.mark.parametrize("name", RACED)
-def test_lengths_changed_during_a_call(raced_target, name, pytestconfig):
+def test_lengths_changed_during_a_call(raced_kernel, name, pytestconfig):
     """Each call raises or returns something, and the next quiet one is right."""
-    target, long = raced_target, pytestconfig.getoption("long")
+    target, long = raced_kernel, pytestconfig.getoption("long")
     case = fittings(target, RACED[name])[-1]
     call = arguments(case.but(lse=False))
     call["out"] = output_for(case, call)
