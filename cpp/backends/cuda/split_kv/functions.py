@@ -9,5 +9,4 @@ def combine(dtype: str) -> Function:
         header="split_kv/combine.cuh",
         body=f"split_kv::Combine<{ELEMENTS[dtype]}>",
         threads=256,
-        resident_blocks=2 if dtype == "fp64" else 4,
     )
