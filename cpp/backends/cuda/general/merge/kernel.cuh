@@ -2,7 +2,6 @@
 #pragma once
 
 #include "device/overlap.cuh"
-#include "device/softmax.cuh"
 #include "general/merge/piece.cuh"
 
 namespace fmha::cuda::general::merge {
@@ -68,6 +67,11 @@ class Kernel {
     return *reinterpret_cast<const float*>(address);
   }
 
+  // An infinite LSE takes all the weight.
+  FMHA_DEVICE Real weight(Real lse) const {
+    return lse == -kInfinity ? 0 : exp(lse == top_ ? 0 : lse - top_);
+  }
+
   FMHA_DEVICE void add_all(const Part* parts) {
 #pragma unroll 1
     for (int first = 0; first < params_.part_count; first += kBatch) {
@@ -88,16 +92,15 @@ class Kernel {
       for_pieces(out, [&](int j, const char* from) { pieces[i][j].load(from, out.dtype); });
     }
 
-    Real top = -kInfinity;
+    const Real old_top = top_;
 #pragma unroll
-    for (Real lse : lses) top = fmax(top, lse);
-    softmax_.raise(top);
-    const Real earlier = softmax_.sum;
+    for (Real lse : lses) top_ = fmax(top_, lse);
+    const Real earlier = sum_ *= weight(old_top);
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) softmax_.sum += weights[i] = softmax_.weight(lses[i]);
-    if (softmax_.sum == 0) return;
+    for (int i = 0; i < kBatch; ++i) sum_ += weights[i] = weight(lses[i]);
+    if (sum_ == 0) return;
 
-    const Real share = 1 / softmax_.sum;
+    const Real share = 1 / sum_;
 #pragma unroll
     for (int j = 0; j < kPiecesPerThread; ++j) {
 #pragma unroll
@@ -117,13 +120,13 @@ class Kernel {
     for_pieces(result.out,
                [&](int j, char* to) { Values::store(mean_[j], 1 / kKept, to, result.out.dtype); });
     if (first_piece_ > 0) return;
-    const Real lse[] = {softmax_.reference + log(softmax_.sum)};
+    const Real lse[] = {top_ + log(sum_)};
     Piece<Real, 1>::store(lse, 1, row_in(result.lse), result.lse.dtype);
   }
 
   const Params& params_;
   uint32_t row_[3], first_piece_;
-  PartialSoftmax<Real> softmax_ = PartialSoftmax<Real>::empty();
+  Real top_ = -kInfinity, sum_ = 0;           // the greatest LSE so far, and the weights against it
   Real mean_[kPiecesPerThread][kWidth] = {};  // times kKept
 };
 
