@@ -20,6 +20,12 @@ CASES = {
     "group_bias": Case((70, 9), (90, 150), group=True, padding=(2, 2), bias="bqk", mask="bqk"),
     "paged": Case((70, 9), (90, 150), page_size=16, window=(50, 3)),
     "split_decode": Case((1, 1, 1), (1900, 150, 3), page_size=16, group=True),
+    "offsets": Case((70, 9, 40), (90, 150, 3), q_offset=(0, 5, -9), window=(50, 3), mask="bqk"),
+    "offsets_causal": Case((200, 9), (90, 300), q_offset=(0, 5), causal=True, group=True),
+    "offsets_alibi": Case((70, 9), (90, 150), q_offset=(0, 5), alibi="h", sinks=True),
+    "offsets_split": Case(
+        (1, 1, 1), (1900, 150, 3), q_offset=(900, 5, 0), causal=True, page_size=16
+    ),
 }
 
 
