@@ -1,7 +1,7 @@
 """What an operation's folder tells the generator.
 
-Each folder FAMILY/OPERATION has a `recipe.py`, whose `RECIPES` lists its `Recipe`s, and host code
-that defines `rate` and `launch` in the namespace fmha::cuda::FAMILY::OPERATION.
+Each folder FAMILY/OPERATION has a `recipe.py`, whose `RECIPES` lists its `Recipe`s or
+`BuiltIn`s, and host code that defines `rate` and `launch` in fmha::cuda::FAMILY::OPERATION.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -53,6 +53,14 @@ class Recipe:
     kernel: Callable[[Instance, str], Kernel]
 
 
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn:
+    """Kernels that each arch's library holds whatever its manifest says."""
+
+    op: str
+    kernels: Callable[[str], Sequence[Kernel]]
+
+
 def require_16_bits(instance: Instance) -> None:
     if instance["dtype"] not in ("fp16", "bf16"):
         raise instance.error("dtype", 'this family takes "fp16" and "bf16"')
@@ -62,7 +70,7 @@ def attention_dtypes(dtype: str) -> dict[str, Sequence[str]]:
     """One dtype for q, k, v and out, and in the other operands whatever device/ can read."""
     floats = ("FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64")
     integers = ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
-    indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table")
+    indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table", "q_offset")
     return {
         **dict.fromkeys(("q", "k", "v", "out"), (DTYPES[dtype],)),
         **dict.fromkeys(("bias", "alibi_slopes", "sinks"), floats),
