@@ -57,7 +57,6 @@ def test_the_narrowest_instance_that_serves(instance, call, name):
         ("qr_128x64x32", problem(keys=2**24), "32-bit offsets"),
         ("qr_128x64x32", problem(batch=65536), "65536 sequences"),
         ("qr_128x64x32", problem() | {"sinks": np.zeros(1)}, "sinks"),
-        ("qr_128x64x32_alibi", problem(keys=65537) | {"alibi_slopes": np.ones(1)}, "16-bit"),
         ("qr_128x64x32_softcap", problem() | {"softcap": 1e6}, "softcap is 1e\\+06"),
         ("qr_128x64x32_bias", problem() | {"mask": np.ones((8, 1), bool)}, "takes 64 elements"),
     ],

@@ -47,7 +47,7 @@ struct Config {
                                 ck_tile::BlockFmhaPipelineQRKSVS<Problem>, AlignedQr<Problem>>;
   using MainLoop = std::conditional_t<spec.pipeline == Pipeline::qr, Qr,
                                       ck_tile::BlockFmhaPipelineQRKSVSAsync<Problem>>;
-  using Kernel = ck_tile::FmhaFwdKernel<RaisedWeights<MainLoop>, MeanEpilogue<T>>;
+  using Kernel = ck_tile::FmhaFwdKernel<Adjusted<MainLoop>, MeanEpilogue<T>>;
   static constexpr int kOccupancy = Kernel::kBlockPerCu;
 
   struct Argument {

@@ -1,7 +1,9 @@
-// What a workgroup does before CK's forward kernel: it finds its sequence, and clears the padding.
+// What a workgroup does before CK's forward kernel: it finds its sequence, clears the padding,
+// and points CK's arguments at that sequence.
 #pragma once
 
 #include "forward/config.hpp"
+#include "shared/device/mask.hpp"
 #include "shared/device/padding.hpp"
 #include "shared/device/sequence.hpp"
 
@@ -30,6 +32,7 @@ __device__ __forceinline__ void enter(const typename Config::Argument& argument)
   move_to<T>(keys, kargs.v_ptr, kargs.stride_v);
   move_to<T>(queries, kargs.o_ptr, kargs.stride_o);
   move_to<float>(queries, kargs.lse_ptr, 1);
+  set_band(kargs, band_of(a, sequence));
   kargs.cu_seqlen_q_ptr = kargs.cu_seqlen_k_ptr = nullptr;  // known here, so CK's tests fold away
   typename Config::Kernel{}(kargs);
 }

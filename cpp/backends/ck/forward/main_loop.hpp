@@ -30,16 +30,19 @@ template <typename T>
 constexpr float kWeightScale = 1;
 #endif
 
+// Either loop, with our functions for the LSE, the weights and the means.
 template <typename Loop>
-struct RaisedWeights : Loop {
+struct Adjusted : Loop {
   __device__ auto operator()(const auto& q, const auto& k, const auto& v, const auto& bias,
-                             auto& dropped, auto& lse, auto&&... rest) const {
+                             auto& dropped, auto& lse, Mask mask, auto alibi,
+                             auto&&... rest) const {
     constexpr float kScale = kWeightScale<typename Loop::PDataType>;
     const ck_tile::identity same;
-    return Loop::operator()(
-        q, same, k, same, v, same, bias, same, dropped, lse, same, same,
-        [](float weight) { return weight * kScale; }, [](float mean) { return mean / kScale; },
-        rest...);
+    const auto shift_lse = [alibi](float of_scores) { return true_lse(of_scores, alibi); };
+    const auto raise = [](float weight) { return weight * kScale; };
+    const auto lower = [](float mean) { return mean / kScale; };
+    return Loop::operator()(q, same, k, same, v, same, bias, same, dropped, lse, shift_lse,
+                            /*scores*/ same, raise, lower, mask, alibi, rest...);
   }
 };
 

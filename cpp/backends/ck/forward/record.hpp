@@ -11,7 +11,6 @@ Launch prepare(const fmha_problem& problem) {
   enum Axis { batch, head, row, channel };
   const fmha_attention& a = problem.attention;
   const TermArgument term = term_argument(Config::kSpec.scores, a);
-  const MaskArguments mask = mask_arguments(a);
 
   // clang-format off
   const auto kargs = Config::Kernel::MakeKargs(
@@ -25,7 +24,7 @@ Launch prepare(const fmha_problem& problem) {
       /*dropout*/ 0, a.lse.stride[head], a.out.stride[head],
       a.q.stride[batch], a.k.stride[batch], a.v.stride[batch], a.bias.stride[batch],
       /*dropout*/ 0, a.lse.stride[batch], a.out.stride[batch],
-      mask.left, mask.right, static_cast<int>(mask.alignment),
+      /*the band, which each workgroup sets*/ 0, 0, 0,
       /*dropout*/ 0, false, std::tuple<uint64_t, uint64_t>{});
   // clang-format on
 
@@ -49,6 +48,7 @@ fmha_kernel record(Identity identity, EntryPoint entry) {
                                                 .kv_eff_lens = kIndexDtypes,
                                                 .seqstart_q = kIndexDtypes,
                                                 .seqstart_k = kIndexDtypes,
+                                                .q_offset = kIndexDtypes,
                                                 .out = only(spec.dtype),
                                                 .lse = only(FMHA_FLOAT32)};
   return {.name = identity.name,
@@ -59,7 +59,7 @@ fmha_kernel record(Identity identity, EntryPoint entry) {
           .head_dim = spec.head_dim,
           .head_dim_v = spec.head_dim,
           .features = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS | FMHA_CAUSAL |
-                      FMHA_WINDOW | FMHA_LSE | features_of(spec.scores),
+                      FMHA_WINDOW | FMHA_Q_OFFSET | FMHA_LSE | features_of(spec.scores),
           .tile = {spec.rows, spec.keys, spec.depth},
           .pipeline = spec.pipeline == Pipeline::qr_async ? "qr_async" : "qr",
           .rate = rate,

@@ -1,7 +1,8 @@
 #include "shared/scores.hpp"
 
+#include "fmha/message.hpp"
+#include "fmha/tensor.hpp"
 #include "shared/bias.hpp"
-#include "shared/limits.hpp"
 
 namespace fmha::ck {
 
@@ -9,13 +10,8 @@ bool scores_fit(Scores scores, const fmha_attention& a, fmha_message* why) {
   switch (scores) {
     case Scores::plain: return true;
     case Scores::bias: return bias_fits(a, why);
-    case Scores::alibi: {
-      const int64_t longest = std::max(a.max_q_len, a.max_kv_len);
-      if (!present(a.alibi_slopes)) return FMHA_DECLINE(why, "it needs alibi_slopes");
-      return longest <= 65536 ||
-             FMHA_DECLINE(why, "CK's ALiBi has 16-bit positions, and a length is %" PRId64,
-                          longest);
-    }
+    case Scores::alibi:
+      return present(a.alibi_slopes) || FMHA_DECLINE(why, "it needs alibi_slopes");
     case Scores::softcap:
       if (a.softcap == 0) return FMHA_DECLINE(why, "it needs softcap");
       // CK's tanh has an absolute error near 2^-23, which the cap multiplies.

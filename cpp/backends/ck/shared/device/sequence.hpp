@@ -24,6 +24,7 @@ struct Tokens {
 };
 
 struct Sequence {
+  int number;
   Tokens queries, keys;
 };
 
@@ -43,7 +44,7 @@ __device__ __forceinline__ Sequence find_sequence(const fmha_attention& a, int n
                   .padded_begin = first ? 0 : start,
                   .padded_end = int(last ? array.shape[2] : span.start + span.slot)};
   };
-  return {.queries = tokens(queries, a.q), .keys = tokens(keys, a.k)};
+  return {.number = number, .queries = tokens(queries, a.q), .keys = tokens(keys, a.k)};
 }
 
 // Moves one of CK's untyped addresses on to the first of the tokens.
