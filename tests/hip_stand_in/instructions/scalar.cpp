@@ -107,6 +107,7 @@ void define_scalar() {
   scalar("s_mul_hi_u32", [](u32 a, u32 b) { return u64{a} * b >> 32; });
   scalar("s_mul_hi_i32", [](i32 a, i32 b) { return i64{a} * b >> 32; });
   scalar("s_abs_i32", [](i32 a) { return nonzero(a < 0 ? -u32(a) : a); });
+  scalar("s_absdiff_i32", [](u32 a, u32 b) { return nonzero(i32(a - b) < 0 ? b - a : a - b); });
   scalar("s_min_i32", [](i32 a, i32 b) { return Flagged<i32>{smaller(a, b), a < b}; });
   scalar("s_min_u32", [](u32 a, u32 b) { return Flagged<u32>{smaller(a, b), a < b}; });
   scalar("s_max_i32", [](i32 a, i32 b) { return Flagged<i32>{larger(a, b), a > b}; });
