@@ -50,10 +50,10 @@ class Alibi {
   __device__ Alibi(float slope, int diagonal, int rows, int keys)
       : gain_(-slope),
         diagonal_(within_reach(diagonal, rows, keys)),
-        excess_(__builtin_abs(diagonal - diagonal_)) {}
+        excess_(abs(diagonal - diagonal_)) {}
 
   __device__ void update(float& score, int row, int key) const {
-    score += gain_ * __builtin_fabsf(float(row + diagonal_ - key));
+    score = fmaf(gain_, fabsf(float(row + diagonal_ - key)), score);
   }
 
   __device__ float lse_shift() const { return gain_ * ck_tile::log2e_rcp_v<float> * excess_; }
