@@ -49,6 +49,14 @@ def test_default_manifest_has_the_nine_tiles_of_the_dispatcher_example(tmp_path)
     }
 
 
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
+def test_merge_is_built_whatever_the_manifest_says(tmp_path, arch):
+    manifest = tmp_path / "mine.toml"
+    manifest.write_text("format=1\n[[ck]]\nop='matmul'\ndtype='fp16'\ntile='64x64x32'")
+    generate(tmp_path, arch, "--manifest", manifest)
+    assert names(tmp_path) == {"fp16_matmul_64x64x32", "fp32_merge"}
+
+
 @pytest.mark.parametrize(
     ("arch", "fields", "message"),
     [

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from fmha_native._bench.merge_accuracy import MergeOracle
 from support.checks import assert_same_bits
 from support.merge.cases import Case, arguments
 from support.merge.checks import assert_matches
 
 import fmha_native as fm
+from fmha_native._bench.merge_accuracy import MergeOracle
 
 pytestmark = pytest.mark.usefixtures("runnable")
 
@@ -18,7 +18,7 @@ VIEWS = {
     "odd_start": lambda n: (n + 16 - n % 8, np.s_[..., 1 : 1 + n]),
     "odd_pitch": lambda n: (n + 9 - n % 8, np.s_[..., :n]),
     "stepped": lambda n: (2 * n, np.s_[..., ::2]),
-    "reversed": lambda n: (n, np.s_[::-1, ::-1, ..., ::-1]),
+    "reversed": lambda n: (n, np.s_[::-1, ..., ::-1]),
 }
 
 
