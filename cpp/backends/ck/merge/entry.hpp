@@ -11,7 +11,8 @@ constexpr float kNoKeys = -__builtin_inff();
 template <typename T>
 using Constant = __attribute__((address_space(4))) const T;
 
-// Both places are addressed as constant memory, which a wave reads once and not in each lane.
+// Those in the kernel's argument, or those that were uploaded. Both are addressed as constant
+// memory, which a wave reads once and not in each lane.
 __device__ __forceinline__ const Part* parts_of(const Job& job) {
   const auto argument = (Constant<Job>*)__builtin_amdgcn_kernarg_segment_ptr();
   return (const Part*)(job.uploaded ? (Constant<Part>*)uintptr_t(job.uploaded) : argument->held);
@@ -32,8 +33,9 @@ template <typename Format>
 __device__ __forceinline__ Floats doubled(Floats half, Format) {
   Floats mean = 2 * half;
   for (int i = 0; i < kPieceChannels; ++i) {
-    if (__builtin_isfinite(half[i]))
+    if (__builtin_isfinite(half[i])) {
       mean[i] = fminf(fmaxf(mean[i], -Format::kLargest), Format::kLargest);
+    }
   }
   return mean;
 }
