@@ -32,6 +32,8 @@ target_include_directories(fmha_headers INTERFACE cpp/include)
 target_compile_options(fmha_headers INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 
 if(FMHA_CORE)
+  # A small call crosses between shared libraries dozens of times.
+  set(FMHA_DIRECT_CALLS "$<$<PLATFORM_ID:Linux>:-fno-plt>")
   add_subdirectory(cpp/backends/cpu)
   add_subdirectory(cpp/core)
   add_subdirectory(src/fmha_native/_binding)

@@ -4,7 +4,7 @@ add_library(fmha_core OBJECT ${sources})
 target_include_directories(fmha_core PUBLIC .)
 target_link_libraries(fmha_core PUBLIC fmha_headers
                       PRIVATE fmha_cpu Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(fmha_core PRIVATE -fno-semantic-interposition)
+target_compile_options(fmha_core PRIVATE -fno-semantic-interposition ${FMHA_DIRECT_CALLS})
 set_target_properties(fmha_core PROPERTIES CXX_VISIBILITY_PRESET default)
 
 add_library(fmha SHARED)

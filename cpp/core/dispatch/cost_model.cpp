@@ -22,23 +22,21 @@ Work work_of(const Problem& problem) { return operation_of(problem.op).cost(prob
 // What one thread sustains in attention. The AVX-512 and AMX rates lie between those of two Xeons,
 // with and without threads that share cores. The others are scaled by vector width.
 double thread_flops(fmha_dtype dtype) {
-  const std::string_view arch = device_at(Place{}).info.arch;
-  if (dtype == FMHA_BFLOAT16 && arch == "amx") return 180e9;
-  if (dtype == FMHA_BFLOAT16 && arch == "avx512bf16") return 140e9;
-  const double single = arch == "amx" || arch.starts_with("avx512") ? 80e9
-                        : arch == "avx2"                            ? 45e9
-                                                                    : 23e9;
-  return dtype == FMHA_FLOAT64 ? 0.45 * single : single;
+  static const std::string_view arch = device_at(Place{}).info.arch;
+  static const double single = arch == "amx" || arch.starts_with("avx512") ? 80e9 : arch == "avx2" ? 45e9 : 23e9;
+  static const double bfloat = arch == "amx" ? 180e9 : arch == "avx512bf16" ? 140e9 : single;
+  return dtype == FMHA_FLOAT64 ? 0.45 * single : dtype == FMHA_BFLOAT16 ? bfloat : single;
 }
 
 double seconds_on_cpu(const Work& work) {
   constexpr double call = 3e-6, teamwork = 15e-6, thread_bandwidth = 10e9, bandwidth = 150e9;
   constexpr double share_flops = 1e6, share_bytes = 64 << 10;  // what a thread is woken for
   const double bytes = work.bytes_in + work.bytes_out;
-  const double shares = std::max(work.flops / share_flops, bytes / share_bytes);
-  const double threads = std::clamp<double>(std::min(shares, work.tasks), 1, thread_count());
   const double computing = work.flops / thread_flops(work.dtype);
   const double alone = computing + bytes / (2 * thread_bandwidth);
+  if (alone <= teamwork) return call + alone;
+  const double shares = std::max(work.flops / share_flops, bytes / share_bytes);
+  const double threads = std::clamp<double>(std::min(shares, work.tasks), 1, thread_count());
   const double together =
       teamwork + computing / threads + bytes / std::min(threads * thread_bandwidth, bandwidth);
   return call + std::min(alone, together);

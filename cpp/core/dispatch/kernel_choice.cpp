@@ -30,11 +30,6 @@ class Needs {
     }
   }
 
-  // Rules out most kernels quickly.
-  bool may_suit(const fmha_kernel& record) const {
-    return record.op == problem_.op && *static_cast<const fmha_dtypes*>(record.dtypes) & dtypes_[0];
-  }
-
   int rating(const fmha_kernel& record, const Device& device, fmha_message* why = nullptr) const {
     if (record.op != problem_.op) {
       return FMHA_DECLINE(why, "it computes %s", signatures[record.op].name);
@@ -119,8 +114,8 @@ const Kernel* highest_rated(const Site& site, const Problem& problem, const Kern
   const Needs needs(problem);
   const Kernel* best = nullptr;
   int best_rating = 0;
-  for (const Kernel* kernel : site.runnable) {
-    if (only ? kernel != only : !needs.may_suit(*kernel->record)) continue;
+  for (const Kernel* kernel : site.candidates[problem.op][problem[0].dtype]) {
+    if (only && kernel != only) continue;
     if (const int value = needs.rating(*kernel->record, *site.device); value > best_rating) {
       best = kernel;
       best_rating = value;

@@ -64,7 +64,7 @@ void add_plugin(Snapshot& next, const fmha_plugin* plugin, Platform platform) {
 // `unopened` holds the reasons of the libraries that could not open the vendor's runtime.
 Site survey(const Snapshot& next, const Device& device,
             const std::map<const fmha_plugin*, std::string>& unopened = {}) {
-  Site site{&device, {}, {}};
+  Site site{&device, {}, {}, {}};
   for (const Kernel* kernel : next.kernels) {
     if (kernel->platform != device.place.platform) continue;
     fmha_message why{};
@@ -72,6 +72,11 @@ Site survey(const Snapshot& next, const Device& device,
       site.unfit.push_back({kernel, found->second});
     } else if (kernel->plugin->runs_on(kernel->record, &device.info, &why)) {
       site.runnable.push_back(kernel);
+      const fmha_kernel& record = *kernel->record;
+      const fmha_dtypes taken = *static_cast<const fmha_dtypes*>(record.dtypes);
+      for (int dtype = 0; dtype < FMHA_DTYPE_COUNT; ++dtype) {
+        if (is_among(fmha_dtype(dtype), taken)) site.candidates[record.op][dtype].push_back(kernel);
+      }
     } else {
       site.unfit.push_back({kernel, why.text});
     }

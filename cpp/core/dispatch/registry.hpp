@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device.hpp"
+#include "problem/signature.hpp"
 
 namespace fmha {
 
@@ -25,6 +26,8 @@ struct Site {
   const Device* device;
   std::vector<const Kernel*> runnable;
   std::vector<Unfit> unfit;
+  // The runnable ones, by operation and by the dtypes that they take as its first operand.
+  std::vector<const Kernel*> candidates[std::size(signatures)][FMHA_DTYPE_COUNT];
 };
 
 // A device, or a back end or library that offers none.

@@ -28,7 +28,7 @@ foreach(source IN LISTS sources)
   # NumPy's default target moves with each release. NumPy 1.24 has 1.23's interface.
   target_compile_definitions(${target} PRIVATE NPY_TARGET_VERSION=NPY_1_23_API_VERSION
                                                NPY_NO_DEPRECATED_API=NPY_1_23_API_VERSION)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2> -Wno-extra)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2> -Wno-extra ${FMHA_DIRECT_CALLS})
   file(RELATIVE_PATH to_library "/${folder}" /)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "./${folder}"
                                              INSTALL_RPATH "${origin}/${to_library}")

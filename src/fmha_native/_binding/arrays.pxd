@@ -1,7 +1,10 @@
+from cpython.ref cimport PyObject
+
 from fmha_native._binding.invocation cimport Invocation
 
 
-cdef int read_inputs(Invocation call, tuple inputs) except -1
+# `inputs` has an object for each of the function's. A tuple would slow small calls.
+cdef int read_inputs(Invocation call, PyObject** inputs) except -1
 cdef int read_given(Invocation call, str name, value) except -1
 
 

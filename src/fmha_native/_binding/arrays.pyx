@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX
 
 from fmha_native._binding.cpp cimport core
 from fmha_native._binding.foreign_arrays cimport read_foreign
-from fmha_native._binding.invocation cimport hold, name_of, operand_of, view_of
+from fmha_native._binding.invocation cimport hold, keep_result, name_of, operand_of, view_of
 from fmha_native._binding.libraries cimport is_foreign, is_nested, refuse_derivatives
 from fmha_native._binding.views cimport numpy_view, read_copy, read_numpy
 
@@ -16,12 +16,12 @@ import numpy as np
 cnp.import_array()
 
 
-cdef int read_inputs(Invocation call, tuple inputs) except -1:
+cdef int read_inputs(Invocation call, PyObject** inputs) except -1:
     cdef int row, lists = call.function.signature.lists
     if lists:
-        read_lists(call, inputs[:lists])
-    for row in range(lists, len(inputs)):
-        value = inputs[row]
+        read_lists(call, [<object>inputs[row] for row in range(lists)])
+    for row in range(lists, len(call.function.inputs)):
+        value = <object>inputs[row]
         if is_nested(value) and holds_numbers(value):
             read_copy(call, row, typed_like_the_others(call, row, inputs))
         else:
@@ -29,13 +29,13 @@ cdef int read_inputs(Invocation call, tuple inputs) except -1:
     return 0
 
 
-cdef int read_lists(Invocation call, tuple lists) except -1:
+cdef int read_lists(Invocation call, list lists) except -1:
     cdef int row, item
     names = call.function.inputs
     for name, items in zip(names, lists):
         if not is_nested(items):
             raise TypeError(f"{name} is a {type(items).__name__}; expected a list of arrays")
-    lists = tuple([tuple(items) for items in lists])
+    lists = [tuple(items) for items in lists]
     hold(call, lists)  # another thread may empty the caller's
     length = len(lists[0])
     if length == 0:
@@ -79,9 +79,7 @@ cdef inline int read_array(Invocation call, int number, value) except -1:
 
 
 cdef int read_result(Invocation call, int row, value) except -1:
-    if call.given is None:
-        call.given = {}
-    call.given[row] = value
+    keep_result(call, row, value)
     if not isinstance(value, cnp.ndarray):
         if is_foreign(value):
             return read_foreign(call, row, value)
@@ -139,12 +137,13 @@ cdef bint holds_numbers(value) except -1:
     return type(value) in (float, int)
 
 
-cdef typed_like_the_others(Invocation call, int row, tuple inputs):
+cdef typed_like_the_others(Invocation call, int row, PyObject** inputs):
     """Python's numbers have no dtype, so lists of them take that of the other inputs."""
-    array = as_numpy(call, row, inputs[row])
+    array = as_numpy(call, row, <object>inputs[row])
     if array.dtype.kind not in "fi":
         return array
-    for other in inputs:
+    for index in range(len(call.function.inputs)):
+        other = <object>inputs[index]
         if isinstance(other, cnp.ndarray):
             return array.astype(other.dtype.newbyteorder("="))
     is_wide = core.is_among(core.FMHA_FLOAT64, operand_of(call, row).dtypes)

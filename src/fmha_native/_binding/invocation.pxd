@@ -1,4 +1,5 @@
 cimport cython
+from cpython.ref cimport Py_XDECREF, Py_XINCREF, PyObject
 from libcpp.vector cimport vector
 
 from fmha_native._binding.cpp cimport core, dlpack
@@ -23,8 +24,7 @@ cdef class Invocation:
     cdef list held  # whatever owns the memory of a view, other than the caller's own arrays
 
     cdef object like  # the first input, where the results are not to be NumPy arrays
-    cdef tuple fresh  # the results that have been allocated
-    cdef dict given  # the caller's results, by row
+    cdef PyObject* results[core.max_results]  # given or allocated; a list would slow small calls
     cdef dict indirect  # a NumPy view of each that kernels cannot write, and then its stand-in
     cdef bint has_begun  # to write them
 
@@ -47,3 +47,11 @@ cdef inline const core.Operand* operand_of(Invocation call, int number) noexcept
 
 cdef inline core.Array* view_of(Invocation call, int number) noexcept:
     return &call.cpp.arguments.add(number)
+
+
+cdef inline void keep_result(Invocation call, int row, result) noexcept:
+    cdef PyObject** slot = &call.results[row - call.function.signature.first_result()]
+    cdef PyObject* earlier = slot[0]
+    slot[0] = <PyObject*>result
+    Py_XINCREF(slot[0])
+    Py_XDECREF(earlier)

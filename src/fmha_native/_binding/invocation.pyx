@@ -1,6 +1,7 @@
 """One call's state, from its arguments to its results."""
 
 cimport cython
+from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport uintptr_t
 
 from fmha_native._binding.cpp cimport core
@@ -27,6 +28,8 @@ cdef class Invocation:
 
     def __dealloc__(self):
         give_back_call(self.cpp)
+        for index in range(<int>core.max_results):
+            Py_XDECREF(self.results[index])
 
 
 cdef Invocation begin(Function function, stream):

@@ -1,6 +1,7 @@
 """Checking and choosing without running: explanations and plans."""
 
 cimport cython
+from cpython.sequence cimport PySequence_Fast_ITEMS
 
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
 from fmha_native._binding.cpp cimport core
@@ -72,7 +73,7 @@ cdef class Plan:
             inputs += tuple([arrays.pop(name) for name in names[len(inputs):] if name in arrays])
             if len(inputs) != len(names):
                 raise TypeError(f"the plan takes {', '.join(names)}, and other arrays by name")
-        read_inputs(call, inputs)
+        read_inputs(call, PySequence_Fast_ITEMS(inputs))
         for name, value in arrays.items():
             if name not in self.function.rows:
                 raise TypeError(f"the plan got an unexpected keyword argument {name!r}")

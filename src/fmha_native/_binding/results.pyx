@@ -5,6 +5,7 @@ from libc.stdint cimport uint32_t
 
 from fmha_native._binding.cpp cimport core
 from fmha_native._binding.foreign_arrays cimport finish_foreign, new_foreign
+from fmha_native._binding.invocation cimport keep_result
 from fmha_native._binding.views cimport as_bits, new_numpy
 
 cnp.import_array()
@@ -24,7 +25,7 @@ cdef int allocate(invocation, int row, const Array& fresh, void** address) excep
     if call.indirect is not None and row in call.indirect:
         call.indirect[row][1] = new_numpy(&fresh, address)
     else:
-        call.fresh += (new_result(call, &fresh, address),)
+        keep_result(call, row, new_result(call, &fresh, address))
     return 0
 
 
@@ -43,27 +44,30 @@ cdef new_result(Invocation call, const Array* fresh, void** address):
         PyDataMem_SetHandler(usual)
 
 
+cdef inline bint was_given(Invocation call, int row) noexcept:
+    return call.cpp.arguments.given() >> row & 1
+
+
+cdef void drop_allocated(Invocation call) noexcept:
+    cdef int row
+    for row in range(call.function.signature.first_result(), call.function.signature.operand_count()):
+        if not was_given(call, row):
+            keep_result(call, row, None)
+
+
 cdef results_of(Invocation call):
     """One result, or a tuple of them in the order of the operation's table."""
-    cdef tuple results = call.fresh
-    if call.like is not None:
-        results = tuple([finish_foreign(call, result) for result in results])
-    if call.given is not None:
-        results = with_given(call, results)
-    return results[0] if len(results) == 1 else results
-
-
-cdef tuple with_given(Invocation call, tuple fresh):
     if call.indirect is not None:
         for view, stand_in in call.indirect.values():
             as_bits(view)[...] = as_bits(stand_in)
-    cdef uint32_t rows = call.cpp.checked.problem.present_rows() & call.function.signature.results
-    cdef int row, used = 0
-    cdef tuple results = ()
-    for row in range(<int>call.function.signature.operand_count()):
-        if rows >> row & 1:
-            result = call.given.get(row)
-            if result is None:
-                result, used = fresh[used], used + 1
-            results += (result,)
-    return results
+    cdef int row, first = call.function.signature.first_result()
+    cdef uint32_t rows = call.cpp.checked.problem.present_rows()
+    if rows >> first == 1:
+        return result_of(call, first)
+    cdef int end = call.function.signature.operand_count()
+    return tuple([result_of(call, row) for row in range(first, end) if rows >> row & 1])
+
+
+cdef inline result_of(Invocation call, int row):
+    result = <object>call.results[row - call.function.signature.first_result()]
+    return result if call.like is None or was_given(call, row) else finish_foreign(call, result)

@@ -6,7 +6,7 @@ from libcpp cimport bool as cpp_bool
 from fmha_native._binding.cpp cimport core, gpu
 from fmha_native._binding.foreign_arrays cimport new_foreign
 from fmha_native._binding.invocation cimport hold
-from fmha_native._binding.results cimport allocate, results_of
+from fmha_native._binding.results cimport allocate, drop_allocated, results_of
 from fmha_native._binding.streams cimport after_queueing, before_queueing, stream_of
 
 import os
@@ -71,7 +71,6 @@ cdef run_once(Invocation call):
     caller.on_allocate, caller.on_running = allocate, before_running
     hear_signals(call)
     call.cpp.run_options.kernel_seconds = kernel_clock
-    call.fresh = ()
     try:
         caller.call(call.cpp[0])
         if call.cpp.checked.home.is_gpu():
@@ -105,7 +104,7 @@ cdef bint make_room(Invocation call, Py_ssize_t arguments_held) except -1:
     if not finished:  # freeing memory would spoil the capture
         return False
     # The first results may be all that keeps a large block of a pool in use.
-    call.fresh = None
+    drop_allocated(call)
     if call.held is not None:
         del call.held[arguments_held:]
     return _kinds.empty_pools(device.place.index)

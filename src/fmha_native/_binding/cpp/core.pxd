@@ -95,9 +95,13 @@ cdef extern from "problem/signature.hpp" namespace "fmha" nogil:
         const char* name
         uint32_t results
         int lists
+        int first_result()
         int operand_count "operands.size"()
         int number_of(int row, int item)
         const Operand& operand(int number)
+
+    enum:
+        max_results "fmha::max_results"
 
     const Signature* signatures
     const size_t operation_count "std::size(fmha::signatures)"
@@ -118,6 +122,7 @@ cdef extern from "problem/arguments.hpp" namespace "fmha" nogil:
 
     cdef cppclass Arguments:
         const Signature* signature
+        uint32_t given()
         void set_list_length(int) except +raise_error
         Array& add(int number)
         Options& add_options[Options]()

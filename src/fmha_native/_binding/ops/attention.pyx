@@ -1,5 +1,6 @@
 """Attention's function."""
 
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t
 from libcpp.optional cimport optional
 
@@ -93,7 +94,7 @@ def attention(Function function):
         options.top_left = word_option("align", align, "bottom_right", "top_left")
         options.layout = layout_option(layout)
         read_request(call, device, kernel)
-        read_inputs(call, (q, k, v))
+        read_inputs(call, [<PyObject*>q, <PyObject*>k, <PyObject*>v])
         read_keyword(call, "mask", mask)
         read_keyword(call, "bias", bias)
         read_keyword(call, "alibi_slopes", alibi_slopes)

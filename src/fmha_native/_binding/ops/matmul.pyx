@@ -1,5 +1,7 @@
 """Matmul's function."""
 
+from cpython.ref cimport PyObject
+
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
 from fmha_native._binding.functions cimport finish
 from fmha_native._binding.invocation cimport Function, Invocation, begin
@@ -17,7 +19,7 @@ def matmul(Function function):
         """
         cdef Invocation call = begin(function, stream)
         read_request(call, device, kernel)
-        read_inputs(call, (a, b))
+        read_inputs(call, [<PyObject*>a, <PyObject*>b])
         read_keyword(call, "out", out)
         return finish(call)
 

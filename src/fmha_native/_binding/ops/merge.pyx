@@ -1,5 +1,7 @@
 """Merge's function."""
 
+from cpython.ref cimport PyObject
+
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
 from fmha_native._binding.functions cimport finish
 from fmha_native._binding.invocation cimport Function, Invocation, begin
@@ -35,7 +37,7 @@ def merge(Function function):
         cdef Invocation call = begin(function, stream)
         call.cpp.arguments.add_options[Options]().layout = layout_option(layout)
         read_request(call, device, kernel)
-        read_inputs(call, (outs, lses))
+        read_inputs(call, [<PyObject*>outs, <PyObject*>lses])
         read_keyword(call, "out", out)
         return finish(call)
 
