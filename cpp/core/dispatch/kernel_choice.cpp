@@ -69,6 +69,12 @@ class Needs {
 // The last choice that this thread made: the layers of a model ask the same thing in a row.
 class LastChoice {
  public:
+  // Inlined, the compiler would look its address up again for each field.
+  [[gnu::noinline]] static LastChoice& of_this_thread() {
+    static thread_local LastChoice last;
+    return last;
+  }
+
   // Kernels may rate the contents of terms and index arrays, which no key can hold.
   static bool covers(const Problem& problem) {
     const Signature& signature = problem.signature();
@@ -166,7 +172,7 @@ const Kernel* best_kernel(const Site& site, const Problem& problem, const Kernel
                           Report* report) {
   if (report) add_to_report(site, problem, only, *report);
   if (only || !LastChoice::covers(problem)) return highest_rated(site, problem, only);
-  static thread_local LastChoice last;
+  LastChoice& last = LastChoice::of_this_thread();
   const Kernel* kernel = last.find(site, problem);
   if (!kernel) last.keep(site, problem, kernel = highest_rated(site, problem, nullptr));
   return kernel;

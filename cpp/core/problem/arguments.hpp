@@ -54,8 +54,9 @@ class Arguments {
   // For the caller to fill in.
   Array& add(int number) {
     if (number >= max_operands) return later_items_[number - max_operands];
+    if (!has(number)) new (&slots_[number].array) Array;
     given_ |= row_bit(number);
-    return arrays_[number];
+    return slots_[number].array;
   }
   // The operation's own structure of scalar options, for the caller to fill in.
   template <class Options>
@@ -68,13 +69,16 @@ class Arguments {
   }
 
   const Array& operator[](int number) const {
-    return number < max_operands ? arrays_[number] : later_items_[number - max_operands];
+    static constexpr Array absent{};
+    if (number >= max_operands) return later_items_[number - max_operands];
+    return has(number) ? slots_[number].array : absent;
   }
   template <class Options>
   const Options& options() const {
     return *std::launder(reinterpret_cast<const Options*>(options_));
   }
   Rows given() const { return given_; }
+  bool has(int row) const { return given_ & row_bit(row); }
   size_t later_item_count() const { return later_items_.size(); }
   int list_length() const { return signature->item_of(max_operands + later_items_.size()); }
   // Of the arrays that were given in these rows.
@@ -82,8 +86,13 @@ class Arguments {
   std::string name(int number) const;  // "mask", "outs[2]"
 
  private:
+  union Slot {
+    Slot() {}  // most stay empty, and clearing them would slow small calls
+    Array array;
+  };
+
   Rows given_ = 0;
-  Array arrays_[max_operands];
+  Slot slots_[max_operands];
   std::vector<Array> later_items_;
   alignas(8) std::byte options_[128];
 };

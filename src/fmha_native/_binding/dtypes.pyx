@@ -30,7 +30,7 @@ cdef cnp.dtype numpy_dtype(fmha_dtype dtype):
     return <cnp.dtype>numpy_dtypes[<int>dtype]
 
 
-cdef fmha_dtype dtype_of(cnp.ndarray array) except *:
+cdef fmha_dtype dtype_of(cnp.ndarray array) except FMHA_DTYPE_COUNT:
     """FMHA_ABSENT for one that we do not have."""
     cdef unsigned number = cnp.PyArray_TYPE(array)
     if number >= most_type_numbers:

@@ -22,7 +22,9 @@ cdef int read_request(Invocation call, device, kernel) except -1:
 
 
 cdef core.Place place_option(device) except *:
-    if isinstance(device, Device):
+    if isinstance(device, str):
+        pass
+    elif isinstance(device, Device):
         device = device.name
     elif type(device).__name__ == "device":  # torch's
         device = str(device)

@@ -44,14 +44,10 @@ cdef new_result(Invocation call, const Array* fresh, void** address):
         PyDataMem_SetHandler(usual)
 
 
-cdef inline bint was_given(Invocation call, int row) noexcept:
-    return call.cpp.arguments.given() >> row & 1
-
-
 cdef void drop_allocated(Invocation call) noexcept:
     cdef int row
     for row in range(call.function.signature.first_result(), call.function.signature.operand_count()):
-        if not was_given(call, row):
+        if not call.cpp.arguments.has(row):
             keep_result(call, row, None)
 
 
@@ -70,4 +66,6 @@ cdef results_of(Invocation call):
 
 cdef inline result_of(Invocation call, int row):
     result = <object>call.results[row - call.function.signature.first_result()]
-    return result if call.like is None or was_given(call, row) else finish_foreign(call, result)
+    if call.like is None or call.cpp.arguments.has(row):
+        return result
+    return finish_foreign(call, result)

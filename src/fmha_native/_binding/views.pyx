@@ -17,14 +17,15 @@ cdef int read_numpy(Invocation call, int number, cnp.ndarray array) except -1:
         refuse_dtype(call, number, array.dtype)
     cdef Array* view = start_view(call, number, cnp.PyArray_DATA(array), cnp.PyArray_NDIM(array))
     view.dtype = dtype
+    shape, strides = cnp.PyArray_DIMS(array), cnp.PyArray_STRIDES(array)
     for axis in range(view.ndim):
-        set_axis(view, axis, cnp.PyArray_DIM(array, axis), cnp.PyArray_STRIDE(array, axis))
+        set_axis(view, axis, shape[axis], strides[axis])
     if is_aligned(view) and cnp.PyArray_ISNOTSWAPPED(array):
         return 0
     return read_indirectly(call, number, array)
 
 
-cdef Array* start_view(Invocation call, int number, void* data, int ndim) except NULL:
+cdef inline Array* start_view(Invocation call, int number, void* data, int ndim) except NULL:
     if not 0 <= ndim <= core.max_rank:
         name = name_of(call, number)
         raise ValueError(f"{name} has {ndim} axes; expected at most {core.max_rank}")

@@ -122,7 +122,7 @@ cdef extern from "problem/arguments.hpp" namespace "fmha" nogil:
 
     cdef cppclass Arguments:
         const Signature* signature
-        uint32_t given()
+        bint has(int row)
         void set_list_length(int) except +raise_error
         Array& add(int number)
         Options& add_options[Options]()
