@@ -1,7 +1,7 @@
 """Checking and choosing without running: explanations and plans."""
 
 cimport cython
-from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.ref cimport PyObject
 
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
 from fmha_native._binding.cpp cimport core
@@ -10,6 +10,12 @@ from fmha_native._binding.registry cimport record_of, records_of
 from fmha_native._binding.running cimport prepare, run
 
 from fmha_native._records import Explanation
+
+
+cdef extern from "vectorcall.hpp":
+    void call_through "fmha::call_through"(object, const void* field)
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+    object PyVectorcall_Call(object, tuple, dict)
 
 
 cdef explanation_of(Invocation call):
@@ -46,6 +52,7 @@ cdef class Plan:
     with `out` and `stream` if wanted.
     """
 
+    cdef object (*entry)(Plan, PyObject**, size_t, PyObject*)
     cdef core.Plan cpp
     cdef Function function
     cdef object stream
@@ -55,6 +62,8 @@ cdef class Plan:
     def __cinit__(self, checked=None):
         if type(checked) is not Invocation:
             raise TypeError("a Plan is made by fmha_native.plan(q, k, v, ...)")
+        self.entry = call_plan
+        call_through(self, &self.entry)
 
     def __repr__(self):
         return f"<Plan for {self.kernel} on {self.device}>"
@@ -65,17 +74,35 @@ cdef class Plan:
     def __deepcopy__(self, memo, /):
         return self
 
-    def __call__(self, *inputs, stream=None, **arrays):
-        cdef Invocation call = begin(self.function, self.stream if stream is None else stream)
-        call.cpp.plan = &self.cpp
-        names = self.function.inputs
-        if len(inputs) != len(names):
-            inputs += tuple([arrays.pop(name) for name in names[len(inputs):] if name in arrays])
-            if len(inputs) != len(names):
-                raise TypeError(f"the plan takes {', '.join(names)}, and other arrays by name")
-        read_inputs(call, PySequence_Fast_ITEMS(inputs))
-        for name, value in arrays.items():
-            if name not in self.function.rows:
-                raise TypeError(f"the plan got an unexpected keyword argument {name!r}")
-            read_keyword(call, name, value)
-        return run(call)
+    def __call__(self, *inputs, **arrays):
+        return PyVectorcall_Call(self, inputs, arrays)
+
+
+cdef call_plan(Plan plan, PyObject** values, size_t flagged_count, PyObject* keywords):
+    cdef Py_ssize_t index, count = PyVectorcall_NARGS(flagged_count)
+    cdef tuple names = <tuple>keywords if keywords else ()
+    if count != len(plan.function.inputs):
+        arrays = {names[index]: <object>values[count + index] for index in range(len(names))}
+        return call_by_names(plan, [<object>values[index] for index in range(count)], arrays)
+    stream = plan.stream
+    for index in range(len(names)):
+        if <str>names[index] == "stream" and <object>values[count + index] is not None:
+            stream = <object>values[count + index]
+    cdef Invocation call = begin(plan.function, stream)
+    call.cpp.plan = &plan.cpp
+    read_inputs(call, values)
+    for index in range(len(names)):
+        name = str(names[index])
+        if name in plan.function.rows:
+            read_keyword(call, name, <object>values[count + index])
+        elif name != "stream":
+            raise TypeError(f"the plan got an unexpected keyword argument {name!r}")
+    return run(call)
+
+
+cdef call_by_names(Plan plan, list inputs, dict arrays):
+    names = plan.function.inputs
+    inputs += [arrays.pop(name) for name in names[len(inputs):] if name in arrays]
+    if len(inputs) != len(names):
+        raise TypeError(f"the plan takes {', '.join(names)}, and other arrays by name")
+    return plan(*inputs, **arrays)

@@ -1,7 +1,10 @@
 """Allocates a call's results, and hands them over."""
 
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport uint32_t
+from libcpp.bit cimport popcount
 
 from fmha_native._binding.cpp cimport core
 from fmha_native._binding.foreign_arrays cimport finish_foreign, new_foreign
@@ -60,8 +63,15 @@ cdef results_of(Invocation call):
     cdef uint32_t rows = call.cpp.checked.problem.present_rows()
     if rows >> first == 1:
         return result_of(call, first)
-    cdef int end = call.function.signature.operand_count()
-    return tuple([result_of(call, row) for row in range(first, end) if rows >> row & 1])
+    cdef int filled = 0
+    results = PyTuple_New(popcount(rows >> first))
+    for row in range(first, call.function.signature.operand_count()):
+        if rows >> row & 1:
+            result = result_of(call, row)
+            Py_INCREF(result)
+            PyTuple_SET_ITEM(results, filled, result)
+            filled += 1
+    return results
 
 
 cdef inline result_of(Invocation call, int row):
