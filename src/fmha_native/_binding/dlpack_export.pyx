@@ -68,7 +68,7 @@ cdef export_capsule(owner, cnp.ndarray layout, core.Place place, bint versioned,
     exported.managed.owner = exported.versioned.owner = exported
     exported.managed.deleter = release_managed
     exported.versioned.deleter = release_versioned
-    exported.versioned.major = 1
+    exported.versioned.major, exported.versioned.minor = 1, 1  # 1.1 brought the fp8 codes
     exported.versioned.flags = dlpack.copied_flag if is_copy else 0
     exported.versioned.tensor = tensor[0]
     Py_INCREF(owner)

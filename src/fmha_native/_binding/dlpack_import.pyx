@@ -88,7 +88,7 @@ cdef int import_capsule(Invocation call, kind, value, dlpack.Tensor* tensor) exc
 
 cdef capsule_of(value, dict options):
     try:
-        return value.__dlpack__(max_version=(1, 0), **options)
+        return value.__dlpack__(max_version=(1, 1), **options)
     except TypeError:  # an exporter from before DLPack 1.0
         return value.__dlpack__(**options)
 

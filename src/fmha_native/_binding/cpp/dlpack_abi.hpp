@@ -19,7 +19,15 @@ enum TypeCode : uint8_t {
   ieee_float = 2,
   bfloat = 4,
   complex_float = 5,
-  boolean = 6
+  boolean = 6,
+  float8_e3m4 = 7,
+  float8_e4m3 = 8,
+  float8_e4m3b11fnuz = 9,
+  float8_e4m3fn = 10,
+  float8_e4m3fnuz = 11,
+  float8_e5m2 = 12,
+  float8_e5m2fnuz = 13,
+  float8_e8m0fnu = 14
 };
 constexpr uint64_t read_only_flag = 1, copied_flag = 2;
 
