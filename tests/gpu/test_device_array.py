@@ -24,6 +24,24 @@ def test_round_trip(gpu, dtype):
     np.testing.assert_array_equal(held.numpy(), array)
 
 
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"])
+def test_fp8_keeps_its_dtype_and_bits_through_dlpack(gpu, name):
+    bits = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    held = fm.to_device(bits.view(getattr(ml_dtypes, name)), gpu)
+    methods = {"__dlpack__": held.__dlpack__, "__dlpack_device__": held.__dlpack_device__}
+    foreign = type("Foreign", (), {name: staticmethod(f) for name, f in methods.items()})
+    back = fm.to_device(foreign(), gpu).numpy()
+    assert back.dtype.name == name
+    np.testing.assert_array_equal(back.view(np.uint8), bits)
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2"])
+def test_fp8_from_torch(gpu, name):
+    torch = pytest.importorskip("torch")
+    tensor = torch.tensor([0.5, -3, 224]).to(getattr(torch, name))
+    assert fm.to_device(tensor, gpu).numpy().astype(float).tolist() == [0.5, -3, 224]
+
+
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (3, 3_000_001)])
 def test_any_size(gpu, shape):
     array = normal(*shape, dtype=np.float32)

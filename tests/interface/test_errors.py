@@ -3,6 +3,7 @@
 import pickle
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -24,6 +25,8 @@ TYPE_ERRORS = [
     ({"k": "k.npy"}, "k is 'k.npy'; expected an array"),
     ({"q": np.ones((2, 4, 5, 16), np.int32)}, "q is int32; expected float16"),
     ({"q": np.ones((2, 4, 5, 16), np.complex64)}, "q is complex64; expected float16"),
+    ({"k": np.ones((2, 2, 8, 16), ml_dtypes.float8_e5m2)}, "k is float8_e5m2; expected float16"),
+    ({"mask": np.ones(8, ml_dtypes.float8_e4m3fn)}, "mask is float8_e4m3fn; expected booleans"),
     ({"v": np.ones((2, 2, 8, 12), object)}, "v is object"),
     ({"v": normal(2, 2, 8, 12, dtype=np.float16)}, "v is float16 but q is float32"),
     ({"k": np.ma.masked_less(normal(2, 2, 8, 16), 0)}, "k is a masked array"),

@@ -15,7 +15,7 @@ FMHA_INLINE constexpr fmha_dtypes only(Dtypes... dtypes) {
 
 FMHA_INLINE constexpr bool is_among(fmha_dtype dtype, fmha_dtypes set) { return set >> dtype & 1; }
 
-enum class DtypeKind { floating, boolean, integer };
+enum class DtypeKind { floating, fp8, boolean, integer };
 
 FMHA_INLINE constexpr fmha_dtypes dtypes_of(DtypeKind wanted) {
 #define FMHA_ROW(id, name, bytes, kind, ...) (DtypeKind::kind == wanted ? only(FMHA_##id) : 0) |

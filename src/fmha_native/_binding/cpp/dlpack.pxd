@@ -34,7 +34,7 @@ cdef extern from "dlpack_abi.hpp" namespace "dlpack" nogil:
 
 cdef extern from "dlpack_abi.hpp" namespace "dlpack":
     cdef struct Exchange:
-        uint32_t major, minor
+        uint32_t major
         Exchange* older
         int (*view)(object array, Tensor*) except -1
         int (*current_stream)(int32_t device_type, int32_t device_id, void** stream) except -1
