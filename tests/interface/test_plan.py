@@ -32,6 +32,16 @@ def test_a_window_that_short_lengths_hide_is_kept():
     np.testing.assert_array_equal(plan(**operands(), kv_eff_lens=[8, 7]), expected)
 
 
+def test_an_integer_q_offset_is_fixed_and_an_array_is_passed_again():
+    call = operands() | {"window": (2, 1)}
+    expected = fm.attention(**call, q_offset=-1)
+    fixed, varying = (fm.plan(**call, q_offset=offset) for offset in (-1, [4, 4]))
+    np.testing.assert_array_equal(fixed(**operands()), expected)
+    np.testing.assert_array_equal(varying(**operands(), q_offset=[-1, -1]), expected)
+    with pytest.raises(ValueError, match="q_offset was given, but the plan was made without it"):
+        fixed(**operands(), q_offset=2)
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -16,7 +16,8 @@ ARRAYS = (
 )
 OPTIONS = (
     f"{ARRAYS}, scale=None, causal=False, window=None, align='bottom_right', softcap=None, "
-    "max_seqlen_q=None, layout='bhsd', return_lse=False, device=None, kernel=None"
+    "q_offset=None, max_seqlen_q=None, "
+    "layout='bhsd', return_lse=False, device=None, kernel=None"
 )
 SIGNATURES = {
     "attention": f"q, k, v, *, {OPTIONS}",
@@ -24,6 +25,7 @@ SIGNATURES = {
     "plan": "q, k, v, **options",
     "explain": "q, k, v, **options",
     "matmul": "a, b, *, out=None, device=None, kernel=None, stream=None",
+    "merge": "outs, lses, *, layout='bhsd', out=None, device=None, kernel=None, stream=None",
     "kernels": "device=None",
     "devices": "",
     "pinned_empty": "shape, dtype",

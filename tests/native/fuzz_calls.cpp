@@ -73,7 +73,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const Kernel* other = report.accepting[rival % report.accepting.size()];
   const std::vector<double> second = results_of(fuzzed, other);
 
-  const bool is_narrow = element_size(fuzzed.arguments[0].dtype) == 2;
+  const Problem& problem = checked.checked.problem;
+  const bool is_narrow = element_size(problem[problem.signature().first_result()].dtype) == 2;
   const double allowed = other == best ? 0 : is_narrow ? 0.04 : 1e-4;
   for (size_t index = 0; fuzzed.is_tame && index < first.size(); ++index) {
     require(first[index] == second[index] || std::abs(first[index] - second[index]) <= allowed,

@@ -14,6 +14,7 @@
 #include "call.hpp"
 #include "fmha/half.hpp"
 #include "ops/attention/options.hpp"
+#include "ops/merge/options.hpp"
 
 class FuzzedArguments {
  public:
@@ -22,8 +23,8 @@ class FuzzedArguments {
   bool is_tame = true;
 
   explicit FuzzedArguments(FuzzedDataProvider& data) : data_(data) {
-    dtype_ = fmha_dtype(between(FMHA_FLOAT16, FMHA_FLOAT64));
-    rarely(8) ? make_matmul() : make_attention();
+    dtype_ = any_float();
+    rarely(8) ? make_matmul() : rarely(6) ? make_merge() : make_attention();
   }
 
  private:
@@ -36,6 +37,7 @@ class FuzzedArguments {
     return data_.PickValueInArray<int64_t>(
         {-1, 0, 1, 1 << 30, INT32_MAX, INT32_MIN, 1L << 32, INT64_MAX, INT64_MIN});
   }
+  fmha_dtype any_float() { return fmha_dtype(between(FMHA_FLOAT16, FMHA_FLOAT64)); }
   double unit() { return double(random_() % 2001) / 1000 - 1; }
 
   void make_matmul() {
@@ -45,6 +47,26 @@ class FuzzedArguments {
     add(Row::a, dtype_, {m, k}, [&] { return unit(); });
     add(Row::b, dtype_, {k, n}, [&] { return unit() / 140; });
     if (rarely(2)) add_out(Row::out, {m, n});
+  }
+
+  void make_merge() {
+    using Row = fmha::Table<fmha_merge>;
+    using enum fmha::attention::Layout;
+    const auto& signature = *(arguments.signature = &fmha::signatures[FMHA_OP_MERGE]);
+    const auto layout = arguments.add_options<fmha::merge::Options>().layout =
+        rarely(2) ? bshd : bhsd;
+    const Shape rows{between(0, 2), between(1, 3), between(0, 40)};
+    Shape shape{rows[0], rows[1], rows[2], between(1, 70)};
+    if (layout == bshd) std::swap(shape[1], shape[2]);
+    const int parts = between(1, rarely(4) ? 20 : 3);
+    arguments.set_list_length(parts);
+    for (int part = 0; part < parts; ++part) {
+      add(signature.number_of(Row::outs, part), rarely(4) ? any_float() : dtype_, shape,
+          [&] { return unit(); });
+      add(signature.number_of(Row::lses, part), rarely(4) ? FMHA_FLOAT64 : FMHA_FLOAT32, rows,
+          [&] { return unit() < -0.5 ? -INFINITY : 9 * unit(); });
+    }
+    if (rarely(2)) add_out(Row::out, shape);
   }
 
   void make_attention() {
@@ -82,13 +104,13 @@ class FuzzedArguments {
       add_indices(Row::kv_eff_lens, {sequences}, [&] { return between(0, capacity / share); });
     }
     if (paged) add_indices(Row::page_table, {sequences, pages}, [&] { return between(0, pool); });
+    if (rarely(5)) add_indices(Row::q_offset, {sequences}, [&] { return between(-90, 160); });
 
     const auto pairs = [&] {
       Shape shape{sequences, heads, rows, capacity};
       for (int64_t& size : shape) size = rarely(3) ? 1 : size;
       return Shape(shape.begin() + between(0, 4), shape.end());
     };
-    const auto any_float = [&] { return fmha_dtype(between(FMHA_FLOAT16, FMHA_FLOAT64)); };
     const double hidden = between(-2, 2) / 2.0;
     if (rarely(3))
       add(Row::mask, fmha_dtype(between(FMHA_BOOL, FMHA_UINT64)), pairs(),
@@ -113,6 +135,7 @@ class FuzzedArguments {
     options.return_lse = rarely(2);
     if (rarely(3)) options.window_left = count();
     if (rarely(3)) options.window_right = count();
+    if (rarely(5)) options.q_offset = rarely(8) ? extreme() : between(-90, 160);
     if (rarely(6)) options.max_seqlen_q = count();
     if (rarely(3)) options.scale = real();
     if (rarely(3)) options.softcap = real();
@@ -126,7 +149,9 @@ class FuzzedArguments {
 
   void add_out(int row, const Shape& shape) {
     add(row, dtype_, shape, [] { return NAN; });
-    if (rarely(16)) arguments.add(row) = arguments[0];
+    if (!rarely(16)) return;
+    arguments.add(row) = arguments[0];
+    is_tame = false;  // where that is allowed, a second call has other inputs
   }
 
   template <class Source>
@@ -156,7 +181,7 @@ class FuzzedArguments {
 
   void spoil(fmha_dtype& dtype, Shape& shape) {
     switch (between(0, 3)) {
-      case 0: dtype = fmha_dtype(between(FMHA_FLOAT16, FMHA_UINT64)); break;
+      case 0: dtype = fmha_dtype(between(FMHA_FLOAT16, FMHA_DTYPE_COUNT - 1)); break;
       case 1: shape.resize(between(0, fmha::max_rank), 1); break;
       case 2: std::ranges::reverse(shape); break;
       default:

@@ -23,7 +23,9 @@ Work work_of(const Problem& problem) { return operation_of(problem.op).cost(prob
 // with and without threads that share cores. The others are scaled by vector width.
 double thread_flops(fmha_dtype dtype) {
   static const std::string_view arch = device_at(Place{}).info.arch;
-  static const double single = arch == "amx" || arch.starts_with("avx512") ? 80e9 : arch == "avx2" ? 45e9 : 23e9;
+  static const double single = arch == "amx" || arch.starts_with("avx512") ? 80e9
+                               : arch == "avx2"                            ? 45e9
+                                                                           : 23e9;
   static const double bfloat = arch == "amx" ? 180e9 : arch == "avx512bf16" ? 140e9 : single;
   return dtype == FMHA_FLOAT64 ? 0.45 * single : dtype == FMHA_BFLOAT16 ? bfloat : single;
 }

@@ -48,8 +48,8 @@ cdef new_result(Invocation call, const Array* fresh, void** address):
 
 
 cdef void drop_allocated(Invocation call) noexcept:
-    cdef int row
-    for row in range(call.function.signature.first_result(), call.function.signature.operand_count()):
+    cdef const core.Signature* signature = call.function.signature
+    for row in range(signature.first_result(), signature.operand_count()):
         if not call.cpp.arguments.has(row):
             keep_result(call, row, None)
 

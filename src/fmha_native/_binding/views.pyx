@@ -25,7 +25,7 @@ cdef int read_numpy(Invocation call, int number, cnp.ndarray array) except -1:
     return read_indirectly(call, number, array)
 
 
-cdef inline Array* start_view(Invocation call, int number, void* data, int ndim) except NULL:
+cdef Array* start_view(Invocation call, int number, void* data, int ndim) except NULL:
     if not 0 <= ndim <= core.max_rank:
         name = name_of(call, number)
         raise ValueError(f"{name} has {ndim} axes; expected at most {core.max_rank}")

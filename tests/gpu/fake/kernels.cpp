@@ -51,12 +51,36 @@ double score(const fmha_attention& a, int64_t s, int64_t h, int64_t i, int64_t j
   return hidden ? -INFINITY : x;
 }
 
+// A row of values, averaged with the exponentials of their logits as weights.
+class Average {
+ public:
+  explicit Average(int64_t channels) : values_(channels) {}
+
+  template <class Values>
+  void add(double logit, const Values& value_at) {
+    if (logit == -INFINITY) return;
+    lse_ = std::max(lse_, logit) + log1p(exp(-std::abs(lse_ - logit)));
+    const double share = exp(logit - lse_);
+    for (size_t c = 0; c < values_.size(); ++c) values_[c] += share * (value_at(c) - values_[c]);
+  }
+
+  void write(const fmha_tensor& out, const fmha_tensor& lse, int64_t b, int64_t h,
+             int64_t i) const {
+    for (size_t c = 0; c < values_.size(); ++c) store(out, offset_of(out, b, h, i, c), values_[c]);
+    store(lse, offset_of(lse, b, h, i), lse_);
+  }
+
+ private:
+  std::vector<double> values_;
+  double lse_ = -INFINITY;
+};
+
 void attend_row(const fmha_attention& a, int64_t s, int64_t h, int64_t i) {
   const Span rows = query_span(a, s), keys = key_span(a, s);
   const int64_t p = i + diagonal_of(a, s, rows.length, keys.length);
   const int64_t kv_head = h / (a.q.shape[1] / a.k.shape[1]), page_size = a.k.shape[2];
-  std::vector<double> sums(a.v.shape[3]);
-  double total = present(a.sinks) ? exp(load_float(a.sinks, offset_of(a.sinks, h))) : 0;
+  Average row(a.v.shape[3]);
+  if (present(a.sinks)) row.add(load_float(a.sinks, offset_of(a.sinks, h)), [](int) { return 0; });
   const KeyRange seen = keys_in_window(a, p, p, keys.length);
   for (int64_t j = seen.begin; j < seen.end; ++j) {
     const bool paged = present(a.page_table);
@@ -67,16 +91,10 @@ void attend_row(const fmha_attention& a, int64_t s, int64_t h, int64_t i) {
       dot += load_float(a.q, offset_of(a.q, rows.batch, h, rows.start + i, c)) *
              load_float(a.k, offset_of(a.k, batch, kv_head, at, c));
     }
-    const double weight = exp(score(a, s, h, i, j, p, dot));
-    total += weight;
-    for (int64_t c = 0; c < a.v.shape[3]; ++c) {
-      sums[c] += weight * load_float(a.v, offset_of(a.v, batch, kv_head, at, c));
-    }
+    row.add(score(a, s, h, i, j, p, dot),
+            [&](int c) { return load_float(a.v, offset_of(a.v, batch, kv_head, at, c)); });
   }
-  for (int64_t c = 0; c < a.v.shape[3]; ++c) {
-    store(a.out, offset_of(a.out, rows.batch, h, rows.start + i, c), total ? sums[c] / total : 0);
-  }
-  store(a.lse, offset_of(a.lse, rows.batch, h, rows.start + i), log(total));
+  row.write(a.out, a.lse, rows.batch, h, rows.start + i);
 }
 
 void fill(const fmha_tensor& t, double value) {
@@ -110,20 +128,13 @@ void multiply(const fmha_problem& problem) {
 
 void merge_row(const fmha_problem& problem, int64_t b, int64_t h, int64_t i) {
   const fmha_merge& m = problem.merge;
-  std::vector<double> sums(m.out.shape[3]);
-  double total = 0;
+  Average row(m.out.shape[3]);
   for (int64_t index = 0; index < part_count(problem); ++index) {
-    const auto [out, lse] = part_of(problem, index);
-    const double weight = exp(load_float(lse, offset_of(lse, b, h, i)));
-    total += weight;
-    for (int64_t c = 0; weight && c < out.shape[3]; ++c) {
-      sums[c] += weight * load_float(out, offset_of(out, b, h, i, c));
-    }
+    const MergePart part = part_of(problem, index);
+    row.add(load_float(part.lse, offset_of(part.lse, b, h, i)),
+            [&](int c) { return load_float(part.out, offset_of(part.out, b, h, i, c)); });
   }
-  for (int64_t c = 0; c < m.out.shape[3]; ++c) {
-    store(m.out, offset_of(m.out, b, h, i, c), total ? sums[c] / total : 0);
-  }
-  store(m.lse, offset_of(m.lse, b, h, i), log(total));
+  row.write(m.out, m.lse, b, h, i);
 }
 
 void merge(const fmha_problem& problem) {

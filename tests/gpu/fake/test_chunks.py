@@ -36,6 +36,10 @@ CASES = {
     "pages": RAGGED.but(page_size=16, **EXTRAS),
     "pages of one key": RAGGED.but(page_size=1, layout="bshd"),
     "pages behind a window": RAGGED.but(page_size=24, window=(40, 3), group=True),
+    "offsets": RAGGED.but(q_offset=(5, 0, -9, 2, 400, 60), **EXTRAS),
+    "pages behind offsets": RAGGED.but(
+        page_size=24, window=(40, 3), q_offset=(90, 0, -9, 2, 200, 0)
+    ),
     "odd head dims": RAGGED.but(dims=(71, 37)),
     "half precision": RAGGED.but(dims=(100, 129), dtype="float16", layout="bshd"),
 } | {how: RAGGED.but(strides=(how,) * 5, mask="bhqk") for how in PLACEMENTS[1:]}
@@ -90,8 +94,10 @@ def test_chunks_match_the_oracle(fake, name, eager):
     assert moved["launch"] > 1
 
 
-@pytest.mark.parametrize("name", ["batch with extras", "padded group", "pages"])
-@pytest.mark.parametrize("held", ["q", "k v", "k", "out", "kv_eff_lens", "page_table seqstart_q"])
+@pytest.mark.parametrize("name", ["batch with extras", "padded group", "pages", "offsets"])
+@pytest.mark.parametrize(
+    "held", ["q", "k v", "k", "out", "kv_eff_lens q_offset", "page_table seqstart_q"]
+)
 def test_any_array_may_be_on_the_gpu(fake, name, held):
     call = arguments(CASES[name])
     expected = fm.attention(**call, device=fake.device)

@@ -11,7 +11,9 @@ namespace fmha {
 // Used with the GIL held.
 class RecycledCall {
  public:
-  static Call* take() { return spare ? std::construct_at(std::exchange(spare, nullptr)) : new Call; }
+  static Call* take() {
+    return spare ? std::construct_at(std::exchange(spare, nullptr)) : new Call;
+  }
 
   static void give_back(Call* call) {
     if (spare || !call) return delete call;
