@@ -1,9 +1,9 @@
-"""What `q_offset` asks of the CUDA kernels beyond the right answer on ordinary values."""
+"""What `q_offset`, and rows outside the keys, ask of the CUDA kernels."""
 
 import numpy as np
 import pytest
 from support.attention.cases import LONGEST, Case, arguments
-from support.attention.fitting import fittings
+from support.attention.fitting import check_or_skip, fittings
 from support.attention.ramps import ramp
 from support.checks import assert_same_bits
 
@@ -24,6 +24,34 @@ def test_alibi_loses_nothing_far_from_the_keys(target, rows, keys, side):
     assert_same_bits(far_out, out, "the distance changed the weights")
     lowered = lse - abs(far - near) * call["alibi_slopes"].astype(np.float64)[:, None]
     np.testing.assert_allclose(far_lse, lowered, rtol=4 * np.finfo(lse.dtype).eps)
+
+
+@pytest.mark.parametrize("side", [-1, 1], ids=["before", "after"])
+def test_alibi_weighs_alike_all_rows_on_one_side(target, side):
+    """Each row is measured from its own nearest key, however long the sequence."""
+    rows, keys = 300, 40
+    case = Case((rows,), (keys,), alibi="h", q_offset=keys - 1 if side > 0 else 1 - rows)
+    call = arguments(fittings(target, case)[0])
+    call["q"] = np.repeat(call["q"][..., :1, :], rows, axis=-2)
+    out, _ = target.run(fm.attention, **call)
+    assert_same_bits(out, np.repeat(out[..., :1, :], rows, axis=-2), "the rows differ")
+
+
+OUTSIDE = Case((100,), (4,), heads=(2, 1), seed=147, alibi="h", sinks=True)
+AGAINST_A_SINK = {
+    "after": OUTSIDE.but(causal=True, align="top_left"),
+    "before": OUTSIDE,
+    "split": OUTSIDE.but(q_lens=(3,), kv_lens=(2300,), q_offset=2390),
+    "biased": OUTSIDE.but(
+        dims=(17, 104), causal=True, align="top_left", bias="k", bias_dtype="float16", group=True
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AGAINST_A_SINK)
+def test_rows_outside_the_keys_against_a_sink(target, name):
+    """The sink takes nearly all the weight, so any error in the logits scales the whole row."""
+    check_or_skip(target, AGAINST_A_SINK[name])
 
 
 def test_offsets_that_the_previous_kernel_wrote(target):

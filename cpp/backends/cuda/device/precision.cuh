@@ -1,4 +1,4 @@
-// The two arithmetics in which logits and softmax are worked out.
+// The two arithmetics. Logits are worked out in `Real`, and the end of a row in `Wide`.
 #pragma once
 
 #include "device/numeric.cuh"
@@ -8,6 +8,7 @@ namespace fmha::cuda {
 // On the special-function unit, for weights that are about to be rounded to 16 bits.
 struct Fast {
   using Real = float;
+  using Wide = float;
 
   static FMHA_DEVICE float exp(float x) { return fast_exp2(x * kLog2E); }
   static FMHA_DEVICE float log(float x) { return __logf(x); }
@@ -15,13 +16,14 @@ struct Fast {
 };
 
 // To the full precision of float or double.
-template <class Wide>
+template <class Number>
 struct Exact {
-  using Real = Wide;
+  using Real = Number;
+  using Wide = double;
 
-  static FMHA_DEVICE Real exp(Real x) { return ::exp(x); }
-  static FMHA_DEVICE Real log(Real x) { return ::log(x); }
-  static FMHA_DEVICE Real quotient(Real a, Real b) { return a / b; }
+  static FMHA_DEVICE double exp(double x) { return ::exp(x); }
+  static FMHA_DEVICE double log(double x) { return ::log(x); }
+  static FMHA_DEVICE double quotient(double a, double b) { return a / b; }
 };
 
 }  // namespace fmha::cuda

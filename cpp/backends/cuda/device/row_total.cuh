@@ -16,24 +16,32 @@ struct RowTotal {
 template <class Precision>
 class RowCloser {
   using Real = typename Precision::Real;
+  using Wide = typename Precision::Wide;
 
  public:
-  // Every logit is lower by `rest` than it was counted.
-  FMHA_DEVICE RowCloser(const Problem& p, int head, Real rest)
-      : sink_(present(p.sinks) ? load_real<Real>(p.sinks, offset_of(p.sinks, head)) : -kInfinity),
-        rest_(rest) {}
+  // If not, `plain_factor` is all that a row needs.
+  static FMHA_DEVICE bool is_needed(const Problem& p) { return present(p.sinks) || present(p.lse); }
+  static FMHA_DEVICE Real plain_factor(Real sum) {
+    return sum == 0 ? 0 : Precision::quotient(1, sum);
+  }
 
-  // A row that saw no key gets factor 0, and its sink as LSE.
-  FMHA_DEVICE RowTotal<Real> total(PartialSoftmax<Real> keys) const {
+  FMHA_DEVICE RowCloser(const Problem& p, int head, Wide slope)
+      : sink_(present(p.sinks) ? load_real<Real>(p.sinks, offset_of(p.sinks, head)) : -kInfinity),
+        slope_(slope) {}
+
+  // `distance` is what the logits left out of ALiBi's. A row that saw no key gets factor 0, and
+  // its sink as LSE.
+  FMHA_DEVICE RowTotal<Real> total(PartialSoftmax<Real> keys, int distance) const {
     if (keys.sum == 0) return {0, sink_};
-    keys.reference -= rest_;
-    const Real top = fmax(keys.reference, sink_), weight = Precision::exp(keys.reference - top);
-    const Real sum = fma(keys.sum, weight, Precision::exp(sink_ - top));
-    return {Precision::quotient(weight, sum), top + Precision::log(sum)};
+    const Wide reference = distance == 0 ? keys.reference : keys.reference - slope_ * distance;
+    const Wide top = fmax(reference, Wide{sink_}), weight = Precision::exp(reference - top);
+    const Wide sum = fma(Wide{keys.sum}, weight, Precision::exp(sink_ - top));
+    return {Real(Precision::quotient(weight, sum)), saturate_to<Real>(top + Precision::log(sum))};
   }
 
  private:
-  Real sink_, rest_;
+  Real sink_;
+  Wide slope_;
 };
 
 template <class Real>

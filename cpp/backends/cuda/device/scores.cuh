@@ -3,35 +3,17 @@
 // `s` is a thread's share of a fragment, or a single score, which is a fragment's element 0.
 #pragma once
 
+#include "device/alibi.cuh"
 #include "device/fragment.cuh"
 #include "device/precision.cuh"
 #include "device/problem.hpp"
 
 namespace fmha::cuda {
 
-// Rows beyond all keys are further from each by the same amount, which would only cost their
-// logits precision. So ALiBi measures from this diagonal, and the rest joins the row at its end.
-FMHA_DEVICE int near_diagonal(const Problem& p, int diagonal) {
-  return min(max(diagonal, -int(p.max_q_len)), int(p.max_kv_len));
-}
-
-template <class Real>
-FMHA_DEVICE Real slope_of(const Problem& p, int sequence, int head) {
-  if (!present(p.alibi_slopes)) return 0;
-  return load_real<Real>(p.alibi_slopes, offset_of(p.alibi_slopes, sequence, head));
-}
-
-// What `apply_options` leaves to be taken from every logit of a head.
-template <class Real>
-FMHA_DEVICE Real alibi_rest(const Problem& p, int sequence, int head, int diagonal) {
-  const int distance = abs(diagonal - near_diagonal(p, diagonal));
-  return distance == 0 ? 0 : slope_of<Real>(p, sequence, head) * distance;
-}
-
 // What the options need to know of one query row. A thread's two rows may differ in head.
 template <class Real>
 struct RowOptions {
-  int position;  // for ALiBi
+  int nearest_key;
   Real slope;
   int64_t bias_offset;
 };
@@ -39,8 +21,8 @@ struct RowOptions {
 // `row` must lie inside the sequence: clamp the rows of a tile's padding.
 template <class Real>
 FMHA_DEVICE RowOptions<Real> row_options(const Problem& p, int sequence, int head, int row,
-                                         int diagonal) {
-  return {row + near_diagonal(p, diagonal), slope_of<Real>(p, sequence, head),
+                                         RowPosition position) {
+  return {position.nearest_key(), slope_of<Real>(p, sequence, head),
           offset_of(p.bias, sequence, head, row)};
 }
 
@@ -157,7 +139,7 @@ FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const RowOptions<Real>& row = rows[row_of(i)];
-      s[i] -= row.slope * Steps::distance(row.position - keys.first, column_of(i));
+      s[i] -= row.slope * Steps::distance(row.nearest_key - keys.first, column_of(i));
     }
   }
   if constexpr (Steps::kAddsBiasLast) apply_bias();

@@ -10,6 +10,7 @@ namespace fmha::cuda::split_kv {
 template <class T>
 class Combine {
   using Real = RealOf<T>;
+  using Precision = std::conditional_t<sizeof(T) == 2, Fast, Exact<Real>>;
   using Partial = PartialSoftmax<Real>;
   static constexpr int kOwn = kCombineChannels / 32;
 
@@ -100,7 +101,7 @@ class Combine {
 #pragma unroll
       for (int c = 0; c < kOwn; ++c) part.out[c] = warp_out[warp + i][c][lane()];
     });
-    const auto [factor, lse] = work.close<Exact<Real>>(p, row, total.softmax);
+    const auto [factor, lse] = work.close<Precision>(p, row, total.softmax);
     if (channel(0) == 0) store_lse(p, work.row_offset(p.lse, row), lse);
 #pragma unroll
     for (int c = 0; c < kOwn; ++c) {

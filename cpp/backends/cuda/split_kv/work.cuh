@@ -1,11 +1,11 @@
 // Which rows and keys of a partition fall to this block.
 #pragma once
 
+#include "device/alibi.cuh"
 #include "device/masking.cuh"
 #include "device/overlap.cuh"
 #include "device/padding.cuh"
 #include "device/row_total.cuh"
-#include "device/scores.cuh"
 #include "split_kv/partition.hpp"
 
 namespace fmha::cuda::split_kv {
@@ -25,7 +25,7 @@ struct Work {
   int tile, sequence, kv_head;
   Span q;
   const void* origins[2];  // of this head on each Side: at key 0, or in page 0 of a pool
-  int diagonal;
+  int diagonal, kv_len;
   int first_index, first_member;  // the first row's place in its sequence and in its group of heads
   int rows;                       // 0 if there is nothing to do
   int split, keys_per_split, keys_in_all_splits;
@@ -39,6 +39,8 @@ struct Work {
     const int step = partition.group.quotient(member);
     return {(kv_head - step) * int(partition.group.value) + member, first_index + step};
   }
+
+  FMHA_DEVICE RowPosition position(Row row) const { return {row.index + diagonal, kv_len}; }
 
   FMHA_DEVICE int64_t row_offset(const fmha_tensor& t, Row row) const {
     return offset_of(t, q.batch, row.head, q.start + row.index);
@@ -54,8 +56,10 @@ struct Work {
 
   template <class Precision, class Real>
   FMHA_DEVICE RowTotal<Real> close(const Problem& p, Row row, PartialSoftmax<Real> keys) const {
-    const Real rest = alibi_rest<Real>(p, sequence, row.head, diagonal);
-    return RowCloser<Precision>(p, row.head, rest).total(keys);
+    using Closer = RowCloser<Precision>;
+    if (!Closer::is_needed(p)) return {.factor = Closer::plain_factor(keys.sum)};
+    const Closer closer(p, row.head, slope_of<typename Precision::Wide>(p, sequence, row.head));
+    return closer.total(keys, position(row).distance_to_keys());
   }
 
   FMHA_DEVICE int64_t partial_index(const Partition& partition, int r) const {
@@ -126,6 +130,7 @@ FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
   work.rows = min(all_rows - first_row, partition.tile_rows);
   work.first_index = partition.group.quotient(first_row);
   work.first_member = partition.group.remainder(first_row);
+  work.kv_len = kv_len;
   work.diagonal = diagonal_of(p, work.sequence, q_len, kv_len);
   const int first = work.first_index + work.diagonal;
   const int last = partition.group.quotient(max(first_row + work.rows - 1, 0)) + work.diagonal;

@@ -140,7 +140,7 @@ class Kernel {
   FMHA_DEVICE void weigh(int first_key) {
     const Row row = team_row();
     const RowOptions<Real> options[] = {
-        row_options<Real>(p_, work_.sequence, row.head, row.index, work_.diagonal)};
+        row_options<Real>(p_, work_.sequence, row.head, row.index, work_.position(row))};
     const Keys visible = visible_keys(p_, row.index + work_.diagonal, work_.keys.end);
     const int64_t mask_offset = offset_of(p_.mask, work_.sequence, row.head, row.index);
     Real* scores = shared_.left.at[team()];

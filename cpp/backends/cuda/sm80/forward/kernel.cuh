@@ -105,7 +105,7 @@ class Kernel {
       for (int half = 0; half < 2; ++half) {
         const Row row = own_row(0, half);
         options_[half] =
-            row_options<float>(p_, work_.sequence, row.head, row.index, work_.diagonal);
+            row_options<float>(p_, work_.sequence, row.head, row.index, work_.position(row));
       }
     }
     await_copies<2 * kStages - 1>();

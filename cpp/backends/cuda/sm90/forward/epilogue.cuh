@@ -3,7 +3,6 @@
 
 #include "device/online_softmax.cuh"
 #include "device/row_total.cuh"
-#include "device/scores.cuh"
 #include "sm90/forward/layout.cuh"
 
 namespace fmha::cuda::sm90::forward {
@@ -12,17 +11,19 @@ namespace fmha::cuda::sm90::forward {
 template <class L, class Softmax>
 FMHA_DEVICE void close_softmax(const Softmax& softmax, const Problem& p, const Job& job, int row,
                                float (&factors)[2]) {
+  using Closer = RowCloser<Fast>;
   const float sums[2] = {softmax.sum(0), softmax.sum(1)};
 #pragma unroll
-  for (int i = 0; i < 2; ++i) factors[i] = sums[i] == 0 ? 0 : fast_reciprocal(sums[i]);
-  if (!present(p.sinks) && !present(p.lse)) return;
+  for (int i = 0; i < 2; ++i) factors[i] = Closer::plain_factor(sums[i]);
+  if (!Closer::is_needed(p)) return;
 
-  const float rest = L::kOptions ? alibi_rest<float>(p, job.sequence, job.head, job.diagonal) : 0;
-  const RowCloser<Fast> closer(p, job.head, rest);
+  const Closer closer(p, job.head, L::kOptions ? slope_of<float>(p, job.sequence, job.head) : 0);
   const Rows rows = query_rows(p, job, row + first_row());
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    const RowTotal<float> total = closer.total({softmax.reference(i), sums[i]});
+    const RowPosition position = position_of(job, row + first_row() + 8 * i);
+    const RowTotal<float> total = closer.total({softmax.reference(i), sums[i]},
+                                               L::kOptions ? position.distance_to_keys() : 0);
     factors[i] = total.factor;
     if (first_column() == 0 && 8 * i < rows.count) {
       store_lse(p, offset_of(p.lse, rows.batch, rows.head, rows.first + 8 * i), total.lse);

@@ -5,6 +5,7 @@
 // brings a tile of k, and the tile of v that belongs to the step before.
 #pragma once
 
+#include "device/alibi.cuh"
 #include "sm90/forward/params.hpp"
 #include "sm90/shared/products.cuh"
 
@@ -64,6 +65,10 @@ struct Layout {
     Barrier job_wanted, job_ready;
   };
 };
+
+FMHA_DEVICE RowPosition position_of(const Job& job, int row) {
+  return {row + job.diagonal, job.kv_len};
+}
 
 // The rows of q or out from `row` to the job's end.
 FMHA_DEVICE Rows query_rows(const Problem& p, const Job& job, int row) {

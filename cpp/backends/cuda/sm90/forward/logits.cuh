@@ -16,8 +16,9 @@ class Logits {
     if constexpr (L::kOptions) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        options_[i] = row_options<float>(params.problem, job.sequence, job.head,
-                                         min(row + 8 * i, job.end_row - 1), job.diagonal);
+        const int index = min(row + 8 * i, job.end_row - 1);
+        options_[i] = row_options<float>(params.problem, job.sequence, job.head, index,
+                                         position_of(job, index));
       }
     }
   }
