@@ -82,10 +82,12 @@ FMHA_DEVICE T narrow_mean(Real x) {
 // A finite value stays finite.
 template <class Real, class T>
 FMHA_DEVICE Real saturate_to(T x) {
+  const Real rounded = static_cast<Real>(widen(x));
   if constexpr (sizeof(T) > sizeof(Real)) {
-    if (isfinite(x)) x = fmin(fmax(x, double{-FLT_MAX}), double{FLT_MAX});
+    // Clamping in double would take five times the code, for each score that a bias is added to.
+    if (isfinite(x)) return fminf(fmaxf(rounded, -FLT_MAX), FLT_MAX);
   }
-  return static_cast<Real>(widen(x));
+  return rounded;
 }
 
 // Calls `body` with an element of the type that a float dtype stands for.
