@@ -1,6 +1,4 @@
 // From products to logits: scale, softcap, bias and ALiBi.
-//
-// `s` is a thread's share of a fragment, or a single score, which is a fragment's element 0.
 #pragma once
 
 #include "device/alibi.cuh"
@@ -81,12 +79,27 @@ struct ScoreSteps<Exact<Real>> {
   }
 };
 
-// Where a thread's scores lie: `first` is the key of s[0], and keys from `end` on are not read.
+// How a thread's scores `s` lie among its rows and keys: as in a fragment,
+struct InFragment {
+  static constexpr bool kInPairs = true;  // of neighbouring keys
+  static FMHA_DEVICE constexpr int row(int i) { return row_of(i); }
+  static FMHA_DEVICE constexpr int column(int i) { return column_of(i); }
+};
+
+// or at even steps along one row.
+template <int kStep>
+struct AlongRow {
+  static constexpr bool kInPairs = false;
+  static FMHA_DEVICE constexpr int row(int) { return 0; }
+  static FMHA_DEVICE constexpr int column(int i) { return i * kStep; }
+};
+
+// `first` is the key of s[0], and keys from `end` on are not read.
 struct ScoreKeys {
   int first, end;
 };
 
-template <class Steps, class Real, int N, int kRows, class T>
+template <class Steps, class Places, class Real, int N, int kRows, class T>
 FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride,
                           const RowOptions<Real> (&rows)[kRows], ScoreKeys keys) {
   const auto add = [&](int i, T term) { s[i] = Steps::biased(s[i], saturate_to<Real>(term)); };
@@ -97,14 +110,16 @@ FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride,
     starts[row] = bias + rows[row].bias_offset + keys.first * stride;
     addresses |= reinterpret_cast<uintptr_t>(starts[row]);
   }
-  if constexpr (N > 1 && sizeof(T) <= 4) {
+  if constexpr (Places::kInPairs && sizeof(T) <= 4) {
     struct alignas(2 * sizeof(T)) Pair {
       T first, second;
     };
-    if (stride == 1 && column_of(N - 1) < keys.end - keys.first && addresses % sizeof(Pair) == 0) {
+    if (stride == 1 && Places::column(N - 1) < keys.end - keys.first &&
+        addresses % sizeof(Pair) == 0) {
 #pragma unroll
       for (int i = 0; i < N; i += 2) {
-        const Pair pair = *reinterpret_cast<const Pair*>(starts[row_of(i)] + column_of(i));
+        const Pair pair =
+            *reinterpret_cast<const Pair*>(starts[Places::row(i)] + Places::column(i));
         add(i, pair.first);
         add(i + 1, pair.second);
       }
@@ -113,19 +128,21 @@ FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride,
   }
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    if (column_of(i) < keys.end - keys.first) add(i, starts[row_of(i)][column_of(i) * stride]);
+    const int column = Places::column(i);
+    if (column < keys.end - keys.first) add(i, starts[Places::row(i)][column * stride]);
   }
 }
 
 // Turns q.k products into logits. Hiding keys, those past the end too, is left to the caller.
-template <class Precision, class Real, int N, int kRows>
+template <class Precision, class Places, class Real, int N, int kRows>
 FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
                                const RowOptions<Real> (&rows)[kRows], ScoreKeys keys) {
   using Steps = ScoreSteps<Precision>;
   const auto apply_bias = [&] {
     if (!present(p.bias)) return;
-    with_floats(p.bias,
-                [&](auto* bias) { add_bias<Steps>(s, bias, p.bias.stride[3], rows, keys); });
+    with_floats(p.bias, [&](auto* bias) {
+      add_bias<Steps, Places>(s, bias, p.bias.stride[3], rows, keys);
+    });
   };
 
   if (Steps::softcap(p) > 0) {
@@ -138,8 +155,8 @@ FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
   if (present(p.alibi_slopes)) {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const RowOptions<Real>& row = rows[row_of(i)];
-      s[i] -= row.slope * Steps::distance(row.nearest_key - keys.first, column_of(i));
+      const RowOptions<Real>& row = rows[Places::row(i)];
+      s[i] -= row.slope * Steps::distance(row.nearest_key - keys.first, Places::column(i));
     }
   }
   if constexpr (Steps::kAddsBiasLast) apply_bias();

@@ -19,6 +19,7 @@ class Kernel {
   using Real = RealOf<T>;
   using Partial = PartialSoftmax<Real>;
   static constexpr int M = kRows / 16, kKeys = kWidth, kTeam = kThreads / kRows;
+  static constexpr int kOwnKeys = kKeys / kTeam;  // of a tile, for each member of a team
   static constexpr int kPanels = (kDimV + kWidth - 1) / kWidth;
 
   struct Shared {
@@ -137,34 +138,50 @@ class Kernel {
     __syncwarp();
   }
 
+  // Bit i is set if the row sees this thread's i-th key from `first` on.
+  FMHA_DEVICE uint32_t seen_keys(Row row, Keys visible, int first) const {
+    uint32_t seen = 0;
+#pragma unroll
+    for (int i = 0; i < kOwnKeys; ++i) {
+      const int key = first + i * kTeam;
+      if (key >= visible.begin && key < visible.end) seen |= 1u << i;
+    }
+    if (!present(p_.mask)) return seen;
+    const int64_t offset = offset_of(p_.mask, work_.sequence, row.head, row.index, first);
+#pragma unroll 1
+    for (int i = 0; i < kOwnKeys; ++i) {
+      if (seen >> i & 1 && !mask_shows(p_.mask, offset + i * kTeam * p_.mask.stride[3]))
+        seen ^= 1u << i;
+    }
+    return seen;
+  }
+
+  // The options take all of a thread's scores together, so that each is tested for only once.
   FMHA_DEVICE void weigh(int first_key) {
     const Row row = team_row();
     const RowOptions<Real> options[] = {
         row_options<Real>(p_, work_.sequence, row.head, row.index, work_.position(row))};
     const Keys visible = visible_keys(p_, row.index + work_.diagonal, work_.keys.end);
-    const int64_t mask_offset = offset_of(p_.mask, work_.sequence, row.head, row.index);
-    Real* scores = shared_.left.at[team()];
+    const int first = first_key + member();
+    const uint32_t seen = seen_keys(row, visible, first);
+    Real* own = &shared_.left.at[team()][member()];
 
-    Real top = -kInfinity;
-#pragma unroll 1
-    for (int column = member(); column < kKeys; column += kTeam) {
-      const int key = first_key + column;
-      const bool seen =
-          key >= visible.begin && key < visible.end &&
-          (!present(p_.mask) || mask_shows(p_.mask, mask_offset + key * p_.mask.stride[3]));
-      Real score[] = {scores[column]};
-      if (seen) apply_options<Exact<Real>>(score, p_, options, {.first = key, .end = visible.end});
-      scores[column] = seen ? score[0] : -kInfinity;
-      top = fmax(top, scores[column]);
+    Real s[kOwnKeys], top = -kInfinity;
+#pragma unroll
+    for (int i = 0; i < kOwnKeys; ++i) s[i] = own[i * kTeam];
+    apply_options<Exact<Real>, AlongRow<kTeam>>(s, p_, options,
+                                                {.first = first, .end = visible.end});
+#pragma unroll
+    for (int i = 0; i < kOwnKeys; ++i) {
+      if (!(seen >> i & 1)) s[i] = -kInfinity;
+      top = fmax(top, s[i]);
     }
     const Real factor = softmax_.raise(across_team(top, [](Real a, Real b) { return fmax(a, b); }));
     if (member() == 0) shared_.factor[team()] = factor;
 
     Real sum = 0;
-#pragma unroll 4
-    for (int column = member(); column < kKeys; column += kTeam) {
-      sum += scores[column] = softmax_.weight(scores[column]);
-    }
+#pragma unroll
+    for (int i = 0; i < kOwnKeys; ++i) sum += own[i * kTeam] = softmax_.weight(s[i]);
     softmax_.sum += across_team(sum, [](Real a, Real b) { return a + b; });
   }
 

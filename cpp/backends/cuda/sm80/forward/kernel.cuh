@@ -180,8 +180,8 @@ class Kernel {
 
   FMHA_DEVICE void weigh(Scores& scores, int key) {
     if constexpr (kOptions) {
-      apply_options<Fast>(scores[0], p_, options_,
-                          {.first = key + first_column(), .end = work_.keys.end});
+      apply_options<Fast, InFragment>(scores[0], p_, options_,
+                                      {.first = key + first_column(), .end = work_.keys.end});
       if (present(p_.mask)) hide_unset(scores[0], shown_);
     }
     if (key < work_.seen_by_all.begin || key + kWarpKeys > work_.seen_by_all.end) {

@@ -36,7 +36,8 @@ class Logits {
     const Problem& p = params.problem;
     const int first_key = (step >> kTileShift) * L::kKeys;
     if constexpr (L::kOptions) {
-      apply_options<Fast>(s, p, options_, {.first = first_key + first_column(), .end = job.kv_len});
+      apply_options<Fast, InFragment>(s, p, options_,
+                                      {.first = first_key + first_column(), .end = job.kv_len});
     }
     if (step & kMasked) {
       uint32_t shown[2][kWords];
