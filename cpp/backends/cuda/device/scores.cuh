@@ -151,6 +151,8 @@ FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
 #pragma unroll
     for (Real& x : s) x *= Steps::scale(p);
   }
+  // A test of the bias itself would join the switch on its dtype, and cost a jump through a table.
+  if (!p.adds_terms) return;
   if constexpr (!Steps::kAddsBiasLast) apply_bias();
   if (present(p.alibi_slopes)) {
 #pragma unroll

@@ -10,6 +10,7 @@ bool stage(const fmha_attention& attention, fmha_call* call, Problem& p) {
   p.softcap_f32 = static_cast<float>(p.softcap);
   p.scale_over_softcap = p.softcap > 0 ? static_cast<float>(p.scale / p.softcap) : 0;
   p.heads_per_kv_head = static_cast<int32_t>(p.q.shape[1] / p.k.shape[1]);
+  p.adds_terms = present(p.bias) || present(p.alibi_slopes);
   if (p.k.shape[0] == 0) p.max_kv_len = 0;  // an empty pool, whatever the lengths on the GPU say
   return upload_operands<fmha_attention>(p, call);
 }
