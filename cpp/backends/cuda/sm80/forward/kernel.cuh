@@ -30,6 +30,9 @@ class Kernel {
   static constexpr int kWarpKeys = kSharesKeys ? kKeys / kWarps : kKeys;
   static constexpr int M = kWarpRows / 16;
   static constexpr bool kKeepsQueries = M * kDim <= (kSharesKeys ? 64 : 128);
+  // A warp that is alone on its scheduler waits out every read of shared memory, and has registers
+  // to spare.
+  static constexpr bool kKeepsWork = kSharesKeys && kStages > 1;
   static_assert(M == 1 || !kOptions);
 
   using QueryTile = Tile<kRows, kDim>;
@@ -232,7 +235,7 @@ class Kernel {
 
   const Params& params_;
   const Problem& p_;
-  const Work& work_;
+  std::conditional_t<kKeepsWork, const Work, const Work&> work_;
   const uint32_t memory_;
 
   uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];
