@@ -29,7 +29,7 @@ def test_alibi_loses_nothing_far_from_the_keys(target, rows, keys, side):
 @pytest.mark.parametrize("side", [-1, 1], ids=["before", "after"])
 def test_alibi_weighs_alike_all_rows_on_one_side(target, side):
     """Each row is measured from its own nearest key, however long the sequence."""
-    rows, keys = 300, 40
+    rows, keys = 3000, 40
     case = Case((rows,), (keys,), alibi="h", q_offset=keys - 1 if side > 0 else 1 - rows)
     call = arguments(fittings(target, case)[0])
     call["q"] = np.repeat(call["q"][..., :1, :], rows, axis=-2)
