@@ -30,6 +30,9 @@ class Kernel {
   static constexpr int kWarpKeys = kSharesKeys ? kKeys / kWarps : kKeys;
   static constexpr int M = kWarpRows / 16;
   static constexpr bool kKeepsQueries = M * kDim <= (kSharesKeys ? 64 : 128);
+  // A warp that is alone on its scheduler waits out every read of shared memory, and has registers
+  // to spare.
+  static constexpr bool kKeepsWork = kSharesKeys && kStages > 1;
   static_assert(M == 1 || !kOptions);
 
   using QueryTile = Tile<kRows, kDim>;
@@ -105,7 +108,7 @@ class Kernel {
       for (int half = 0; half < 2; ++half) {
         const Row row = own_row(0, half);
         options_[half] =
-            row_options<float>(p_, work_.sequence, row.head, row.index, work_.diagonal);
+            row_options<float>(p_, work_.sequence, row.head, row.index, work_.position(row));
       }
     }
     await_copies<2 * kStages - 1>();
@@ -180,8 +183,8 @@ class Kernel {
 
   FMHA_DEVICE void weigh(Scores& scores, int key) {
     if constexpr (kOptions) {
-      apply_options<Fast>(scores[0], p_, options_,
-                          {.first = key + first_column(), .end = work_.keys.end});
+      apply_options<Fast, InFragment>(scores[0], p_, options_,
+                                      {.first = key + first_column(), .end = work_.keys.end});
       if (present(p_.mask)) hide_unset(scores[0], shown_);
     }
     if (key < work_.seen_by_all.begin || key + kWarpKeys > work_.seen_by_all.end) {
@@ -232,7 +235,7 @@ class Kernel {
 
   const Params& params_;
   const Problem& p_;
-  const Work& work_;
+  std::conditional_t<kKeepsWork, const Work, const Work&> work_;
   const uint32_t memory_;
 
   uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];

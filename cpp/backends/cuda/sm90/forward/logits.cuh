@@ -16,8 +16,9 @@ class Logits {
     if constexpr (L::kOptions) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        options_[i] = row_options<float>(params.problem, job.sequence, job.head,
-                                         min(row + 8 * i, job.end_row - 1), job.diagonal);
+        const int index = min(row + 8 * i, job.end_row - 1);
+        options_[i] = row_options<float>(params.problem, job.sequence, job.head, index,
+                                         position_of(job, index));
       }
     }
   }
@@ -35,7 +36,8 @@ class Logits {
     const Problem& p = params.problem;
     const int first_key = (step >> kTileShift) * L::kKeys;
     if constexpr (L::kOptions) {
-      apply_options<Fast>(s, p, options_, {.first = first_key + first_column(), .end = job.kv_len});
+      apply_options<Fast, InFragment>(s, p, options_,
+                                      {.first = first_key + first_column(), .end = job.kv_len});
     }
     if (step & kMasked) {
       uint32_t shown[2][kWords];
