@@ -72,6 +72,7 @@ void prepare(Call& call, Caller& caller) {
   const Plan* plan = call.plan;
   if (plan) {
     require_as_planned(call.arguments, plan->arguments);
+    require_results_as_planned(call.arguments, plan->description);
     call.arguments.take_options(plan->arguments);
     static_cast<Description&>(call.checked) = plan->description;
   } else {

@@ -149,6 +149,13 @@ def test_bad_argument_is_named_before_any_write(error, changes, words):
         {"window": (2**70, 2**31)},
         PAGED | {"page_table": [[0, 1], [1, -(2**40)]], "kv_eff_lens": [16, 8]},
         PAGED | {"page_table": [[2**40, 1], [0, 1]], "window": (3, 0)},
+        PAGED
+        | {
+            "page_table": [[-1, -1], [0, 1]],
+            "kv_eff_lens": [11, 9],
+            "window": (2, 0),
+            "q_offset": [13, 4],
+        },
         PACKED | {"seqstart_q": [2], "seqstart_k": [0], "kv_eff_lens": []},
         GROUPS | {"mask": np.ones((9, 9), np.int8), "max_seqlen_q": 100},
     ],
@@ -157,6 +164,12 @@ def test_bad_argument_is_named_before_any_write(error, changes, words):
 def test_near_misses_are_valid(changes):
     call = operands() | changes
     np.testing.assert_allclose(fm.attention(**call), fm.reference.attention(**call), atol=1e-5)
+
+
+def test_the_last_page_is_checked_while_a_window_reaches_its_last_key():
+    call = PAGED | {"page_table": [[-1, -1], [0, 1]], "kv_eff_lens": [11, 9], "window": (2, 0)}
+    with pytest.raises(ValueError, match=re.escape("page_table[0, 1] is -1")):
+        fm.attention(**operands() | call, q_offset=12)
 
 
 def test_first_page_in_a_window_is_checked():

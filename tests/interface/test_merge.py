@@ -114,3 +114,16 @@ def test_a_plan_takes_as_many_parts_again_and_keeps_none():
         plan(**parts(2))
     with pytest.raises(ValueError, match=r"outs\[2\] is float64, but the plan was made for"):
         plan(**parts() | with_last("outs", np.ones(SHAPE)))
+
+
+def test_a_plan_fixes_the_dtype_of_the_result():
+    call = parts()
+    call["outs"] = [out.astype(np.float16) for out in call["outs"]]
+    wide = np.empty(SHAPE, np.float32)
+    with pytest.raises(
+        TypeError, match="out is float32; expected float16, which the plan was made"
+    ):
+        fm.merge.plan(**call)(**call, out=wide)
+    plan = fm.merge.plan(**call, out=wide)
+    assert_merged(plan(**call, out=wide), call)
+    np.testing.assert_array_equal(plan(**call)[0], wide, strict=True)

@@ -38,7 +38,7 @@ def test_an_integer_q_offset_is_fixed_and_an_array_is_passed_again():
     fixed, varying = (fm.plan(**call, q_offset=offset) for offset in (-1, [4, 4]))
     np.testing.assert_array_equal(fixed(**operands()), expected)
     np.testing.assert_array_equal(varying(**operands(), q_offset=[-1, -1]), expected)
-    with pytest.raises(ValueError, match="q_offset was given, but the plan was made without it"):
+    with pytest.raises(ValueError, match="with a number, which is fixed; plan with an array"):
         fixed(**operands(), q_offset=2)
 
 

@@ -1,4 +1,4 @@
-"""The first release's manifests expand to the kernels that they gave then, and merge's.
+"""The first release's manifests expand to the kernels that they gave then, and later operations'.
 
 `first_release` holds its defaults and the manifests of its manual and tests. Its own generators
 gave the names in `kernels.txt`, whose paragraphs start with a manifest, a back end and an arch.
@@ -16,6 +16,7 @@ CPP = Path(__file__).parents[2] / "cpp"
 STORED = Path(__file__).with_name("first_release")
 PARAGRAPHS = [text.split() for text in (STORED / "kernels.txt").read_text().split("\n\n")]
 EXPECTED = {tuple(words[:3]): set(words[3:]) for words in PARAGRAPHS}
+LATER_OPERATIONS = ("merge",)
 # A kernel's record starts with its name and its arch.
 RECORD = re.compile(r'\{\s*(?:\.name = )?"(\w+)",\s*(?:\.arch = )?"\w+"')
 
@@ -30,7 +31,9 @@ def kernel_names(manifest, backend, arch, folder):
 @pytest.mark.parametrize(("manifest", "backend", "arch"), EXPECTED)
 def test_the_same_kernels(manifest, backend, arch, tmp_path):
     names = kernel_names(STORED / manifest, backend, arch, tmp_path)
-    assert {name for name in names if "merge" not in name} == EXPECTED[manifest, backend, arch]
+    later = [{name for name in names if op in name} for op in LATER_OPERATIONS]
+    assert all(later)
+    assert names.difference(*later) == EXPECTED[manifest, backend, arch]
 
 
 def test_every_stored_manifest_is_tried():

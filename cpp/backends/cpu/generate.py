@@ -89,7 +89,7 @@ class Kernel:
             "isa": f"Isa::{self.isa}",
             "rating": RATINGS[self.isa],
             "tile": f"{{{', '.join(map(str, self.tile))}}}",
-            "pipeline": f'"{self.pipeline}"',
+            "pipeline": f'"{self.pipeline}"' if self.operation.pipelines else '""',
             "fetches_ahead": str(FETCHES_AHEAD[self.pipeline]).lower(),
             "routines": f"&{self.variant}::k{title}Routines",
         }

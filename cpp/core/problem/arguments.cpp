@@ -69,9 +69,14 @@ Place home_of(const Arguments& arguments) {
 void require_as_planned(const Arguments& given, const Arguments& planned) {
   const Rows fixed = ~given.signature->results;
   for (const int row : Numbers((given.given() ^ planned.given()) & fixed)) {
-    fail(ErrorKind::value, given.name(row),
-         given[row] ? " was given, but the plan was made without it"
-                    : " is missing: the plan was made with it, so every call passes it");
+    if (!given[row]) {
+      fail(ErrorKind::value, given.name(row),
+           " is missing: the plan was made with it, so every call passes it");
+    }
+    fail(ErrorKind::value, given.name(row), " was given, but the plan was made without it",
+         given.signature->operand(row).may_be_a_number
+             ? ", or with a number, which is fixed; plan with an array to change it between calls"
+             : "");
   }
   if (given.later_item_count() != planned.later_item_count()) {
     fail(ErrorKind::value, given.signature->operands[0].name, " has length ", given.list_length(),

@@ -56,6 +56,16 @@ Array fresh_array(const char* name, const int64_t* shape, int ndim, fmha_dtype d
   return array;
 }
 
+void require_results_as_planned(const Arguments& arguments, const Description& planned) {
+  const Rows results = arguments.signature->results & planned.problem.present_rows();
+  for (const int row : arguments.numbers(results)) {
+    const fmha_dtype given = arguments[row].dtype, expected = planned.result(row).fresh.dtype;
+    if (given == expected) continue;
+    fail(ErrorKind::type, arguments.name(row), " is ", dtype_name(given), "; expected ",
+         dtype_name(expected), ", which the plan was made for");
+  }
+}
+
 void bind_results(const Arguments& arguments, Checked& checked) {
   Problem& problem = checked.problem;
   const Rows results = arguments.signature->results;

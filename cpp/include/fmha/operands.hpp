@@ -49,6 +49,7 @@ struct Operand {
   uint32_t feature = 0;             // that a kernel needs if it is present
   const char* advice = "";          // follows the complaint about another dtype
   bool takes_integers = false;      // a small term, which the binding converts to floats
+  bool may_be_a_number = false;     // which is then a scalar option
   bool is_list = false;             // of one or more arrays; lists come first, and are equally long
   bool may_be_overwritten = false;  // the very same view may be passed as a result
 

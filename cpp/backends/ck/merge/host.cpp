@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cinttypes>
-#include <cstdlib>
 #include <memory>
 #include <new>
 
@@ -14,16 +13,7 @@
 namespace fmha::ck::merge {
 namespace {
 
-using AxisOrder = std::array<int, 3>;
-
-// Neighbouring threads take rows that are neighbours in the output, whatever its layout.
-AxisOrder order_in_memory(const fmha_tensor& out) {
-  AxisOrder order{0, 1, 2};
-  std::ranges::sort(order, std::greater{}, [&](int axis) { return std::abs(out.stride[axis]); });
-  return order;
-}
-
-View view_of(const fmha_tensor& t, const AxisOrder& order) {
+View view_of(const fmha_tensor& t, const RowAxes& order) {
   const int64_t size = element_size(t.dtype);
   const auto is_aligned = [](int64_t bytes) { return bytes % kWideBytes == 0; };
   return {
@@ -34,12 +24,12 @@ View view_of(const fmha_tensor& t, const AxisOrder& order) {
               std::ranges::all_of(order, [&](int i) { return is_aligned(t.stride[i] * size); })};
 }
 
-Part views_of(const MergePart& part, const AxisOrder& order) {
+Part views_of(const MergePart& part, const RowAxes& order) {
   return {.out = view_of(part.out, order), .lse = view_of(part.lse, order)};
 }
 
-fmha_status list_parts(const fmha_problem& problem, const AxisOrder& order, Job& job,
-                       fmha_call* call, fmha_message* error) {
+fmha_status list_parts(const fmha_problem& problem, const RowAxes& order, Job& job, fmha_call* call,
+                       fmha_message* error) {
   const uint32_t count = job.part_count = part_count(problem);
   const auto fill = [&](Part* parts) {
     for (uint32_t i = 0; i < count; ++i) parts[i] = views_of(part_of(problem, i), order);
@@ -76,7 +66,7 @@ int32_t rate(const fmha_kernel*, const fmha_problem* problem, const fmha_device_
 fmha_status run(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
                 fmha_message* error) {
   const fmha_tensor& out = problem->merge.out;
-  const AxisOrder order = order_in_memory(out);
+  const RowAxes order = row_axes_in_order(out);
   Job job{};
   for (int axis = 0; axis < 3; ++axis) job.shape[axis] = out.shape[order[axis]];
   job.channels = out.shape[3];

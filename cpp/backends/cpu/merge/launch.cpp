@@ -1,7 +1,5 @@
 // Launches merge: one task for each block of rows, in the output's order in memory.
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 
 #include "merge/operation.hpp"
 #include "shared/workers.hpp"
@@ -16,16 +14,6 @@ constexpr int64_t kTasksPerWorker = 4;
 constexpr double kMultiplyAddsPerByte = 2;
 // A result this large has left the cache before anyone reads it.
 constexpr int64_t kLeastStreamedBytes = 16 << 20;
-
-// The batch, head and token axes, from the slowest in memory to the fastest.
-std::array<int, 3> row_axes_in_order(const fmha_tensor& t) {
-  const auto step = [&](int axis) {
-    return t.shape[axis] == 1 ? INT64_MAX : std::abs(t.stride[axis]);
-  };
-  std::array axes{0, 1, 2};
-  std::ranges::sort(axes, std::ranges::greater{}, step);
-  return axes;
-}
 
 int64_t bytes_per_row(const fmha_problem& problem) {
   int64_t bytes = element_size(problem.merge.out.dtype);

@@ -78,14 +78,14 @@ void require_clear_diagonal(const Side& queries, const Side& keys, int64_t seque
 void check_pages(const Side& queries, const Side& keys, int64_t sequences,
                  const fmha_attention& a) {
   const Array& table = keys.arguments[Row::page_table];
-  const int64_t page_size = a.k.shape[2], pool = a.k.shape[0];
+  const int64_t pool = a.k.shape[0];
   for (int64_t sequence = 0; sequence < sequences; ++sequence) {
     const int64_t rows = queries.host_knows_lengths() ? queries.length(sequence) : 1;
     const int64_t length = keys.length(sequence);
     if (rows == 0) continue;
-    const int64_t first_key = first_key_seen(a, sequence, rows, length);
-    const int64_t first = first_key / page_size, end = ceil_div(length, page_size);
-    for (int64_t page = first; page < (table.stride[1] ? end : std::min(end, first + 1)); ++page) {
+    auto [first, count] = pages_in_reach(a, sequence, rows, length);
+    if (!table.stride[1]) count = std::min<int64_t>(count, 1);
+    for (int64_t page = first; page < first + count; ++page) {
       keys.progress.step();
       const int64_t value = entry(table, sequence, page);
       if (value >= 0 && value < pool) continue;

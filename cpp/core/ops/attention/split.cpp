@@ -24,8 +24,8 @@ void gather_pages(Chunk& chunk) {
   std::vector<int32_t>& table = chunk.indices.emplace_front(a.sequences * columns, -1);
   for (int64_t s = 0; s < a.sequences; ++s) {
     const int64_t q_len = query_span(a, s).length, kv_len = key_span(a, s).length;
-    const int64_t first = first_key_seen(a, s, q_len, kv_len);
-    for (int64_t page = first / page_size; page < ceil_div(kv_len, page_size); ++page) {
+    const auto [first, count] = pages_in_reach(a, s, q_len, kv_len);
+    for (int64_t page = first; page < first + count; ++page) {
       chunk.pages.push_back(table[s * columns + page] = page_of(a, s, page));
     }
   }

@@ -23,11 +23,14 @@ inline std::optional<int64_t> known_diagonal(const fmha_attention& a, int64_t se
   return diagonal_of(a, sequence, q_len, kv_len);
 }
 
-// The first key in the window of any of a sequence's rows, as far as the host can tell.
-inline int64_t first_key_seen(const fmha_attention& a, int64_t sequence, int64_t q_len,
-                              int64_t kv_len) {
+// The pages of a sequence that a kernel may read: all but those left of every row's window, as far
+// as the host can tell.
+inline Range pages_in_reach(const fmha_attention& a, int64_t sequence, int64_t q_len,
+                            int64_t kv_len) {
   const std::optional<int64_t> diagonal = known_diagonal(a, sequence, q_len, kv_len);
-  return diagonal ? keys_in_window(a, *diagonal, *diagonal, kv_len).begin : 0;
+  const int64_t first_key = diagonal ? keys_in_window(a, *diagonal, *diagonal, kv_len).begin : 0;
+  const int64_t page_size = a.k.shape[2], first = first_key / page_size;
+  return {first, first_key < kv_len ? ceil_div(kv_len, page_size) - first : 0};
 }
 
 // The most keys that a sequence's slot or row of pages can hold.

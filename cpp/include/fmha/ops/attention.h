@@ -22,7 +22,8 @@
   X(seqstart_q,   index,  (boundary),       kIntegers, .feature = FMHA_GROUP_MODE)                 \
   X(seqstart_k,   index,  (boundary),       kIntegers)                                             \
   X(page_table,   index,  (sequence, page), kIntegers, .feature = FMHA_PAGED)                      \
-  X(q_offset,     index,  (sequence),       kIntegers, .feature = FMHA_Q_OFFSET)                   \
+  X(q_offset,     index,  (sequence),       kIntegers, .feature = FMHA_Q_OFFSET,                   \
+    .may_be_a_number = true)                                                                       \
   X(out,          result, (batch, head, token, value_channel), kFloats)                            \
   X(lse,          result, (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64),                  \
     .feature = FMHA_LSE)

@@ -2,8 +2,6 @@
 #include "host/launch.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <memory>
 #include <new>
 #include <span>
@@ -13,8 +11,6 @@
 
 namespace fmha::cuda::general::merge {
 namespace {
-
-using RowAxes = std::array<int, 3>;
 
 // The channels in a piece, for each of a kernel's functions.
 std::span<const int> widths_of(const fmha_kernel* kernel) {
@@ -41,13 +37,6 @@ int choose_function(const fmha_kernel* kernel, const fmha_problem& problem) {
   allow(problem.merge.out);
   for (int64_t i = 0; i < part_count(problem); ++i) allow(part_of(problem, i).out);
   return index;
-}
-
-// Outermost first, so that neighbouring threads take neighbouring rows in any layout.
-RowAxes storage_order(const fmha_tensor& t) {
-  RowAxes axes{0, 1, 2};
-  std::ranges::sort(axes, std::greater{}, [&](int axis) { return std::abs(t.stride[axis]); });
-  return axes;
 }
 
 View view_of(const fmha_tensor& t, const RowAxes& axes, int width) {
@@ -82,7 +71,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   const fmha_tensor &out = problem->merge.out, &lse = problem->merge.lse;
   const int index = choose_function(kernel, *problem), width = widths_of(kernel)[index];
   Function& function = function_of(kernel, index);
-  const RowAxes axes = storage_order(out);
+  const RowAxes axes = row_axes_in_order(out);
 
   Params params;
   params.result = {view_of(out, axes, width), view_of(lse, axes, 1)};
