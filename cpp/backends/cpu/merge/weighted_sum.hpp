@@ -4,14 +4,14 @@
 
 #include "merge/weights.hpp"
 #include "simd/fetch.hpp"
-#include "simd/streaming_store.hpp"
+#include "simd/stream_writer.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
 class WeightedSum {
  public:
   WeightedSum(const MergeJob& job, Arena& arena)
-      : job_(job), weights_(job, arena), parts_(arena.take<Run>(job.parts)) {}
+      : job_(job), weights_(job, arena), parts_(arena.take<Run>(job.parts)), stream_buffer_(arena.take<char>(StreamWriter::buffer_bytes(job.problem.merge.out.shape[3] * sizeof(Real)))) {}
 
   void run(const MergeBlock& block) {
     weights_.compute(block);
@@ -21,11 +21,7 @@ class WeightedSum {
       parts_[part] = first_run(part_of(job_.problem, part).out, block);
       if (parts_[part].format.stride != 1) whole_channels_ = 0;
     }
-    const int64_t offsets = reinterpret_cast<intptr_t>(out_.first) | out_.pitch | out_.next_run;
-    streams_ =
-        job_.streams && whole_channels_ == out_.format.count && offsets % kStreamAlignment == 0;
     with_narrower_element(out_.format.dtype, [&]<class Out>() { sum_block<Out>(block); });
-    if (streams_) finish_streaming();
   }
 
  private:
@@ -52,23 +48,28 @@ class WeightedSum {
   template <class Out>
   FMHA_NOINLINE void sum_block(const MergeBlock& block) {
     const int whole = whole_channels_, channels = out_.format.count;
+    const bool streams = StreamWriter::kIsAvailable && job_.streams;
+    StreamWriter writer(stream_buffer_);
     for (int run = 0; run < block.runs; ++run) {
+      if (streams) writer.seek(out_.first);
       for (int row = 0; row < block.run_length; ++row) {
         const Real* const weights = weights_.of_row(run, row);
+        char* const to = streams ? writer.place_to_put() : out_.first + row * out_.pitch;
         int channel = 0;
         for (; channel + kWide * kLanes <= whole; channel += kWide * kLanes) {
-          sum_whole<Out, kWide>(weights, row, channel);
+          sum_whole<Out, kWide>(weights, row, channel, to);
         }
-        for (; channel < whole; channel += kLanes) sum_whole<Out, 1>(weights, row, channel);
-        if (whole < channels) sum_any<Out>(weights, row, whole, channels);
+        for (; channel < whole; channel += kLanes) sum_whole<Out, 1>(weights, row, channel, to);
+        if (whole < channels) sum_any<Out>(weights, row, whole, channels, to);
+        if (streams) writer.advance(channels * sizeof(Out));
       }
       out_.first += out_.next_run;
       for (int64_t part = 0; part < job_.parts; ++part) parts_[part].first += parts_[part].next_run;
     }
+    if (streams) writer.finish();
   }
 
-  // Calls action(part, its row, its weight) for the parts that
-  // count.
+  // Calls action(part, its row, its weight) for the parts that count.
   template <class Action>
   FMHA_INLINE void for_each_term(const Real* weight, int row, Action action) const {
     const int64_t weight_pitch = weights_.pitch();
@@ -84,7 +85,7 @@ class WeightedSum {
 
   // Whole vectors of channels that are contiguous in every array.
   template <class Out, int vectors>
-  FMHA_INLINE void sum_whole(const Real* weights, int row, int channel) const {
+  FMHA_INLINE void sum_whole(const Real* weights, int row, int channel, char* to) const {
     Vec sum[vectors] = {};
     for_each_term(
         weights, row, [&](const Run& part, const auto* from, Vec weight) FMHA_INLINE_LAMBDA {
@@ -94,21 +95,14 @@ class WeightedSum {
               fma(widen(from + v * kLanes), weight, sum[v]);
         });
     if (!all_within(sum, kLargestOf<Out>)) [[unlikely]] {
-      return sum_any<Out>(weights, row, channel, channel + vectors * kLanes);
+      return sum_any<Out>(weights, row, channel, channel + vectors * kLanes, to);
     }
-    Out values[vectors * kLanes];
-    narrow_numbers(values, sum);
-    Out* const to = reinterpret_cast<Out*>(out_.first + row * out_.pitch) + channel;
-    if (streams_) {
-      store_streaming(to, values);
-    } else {
-      std::memcpy(to, values, sizeof values);
-    }
+    narrow_numbers(reinterpret_cast<Out*>(to) + channel, sum);
   }
 
   // Channels with any strides and any values. Halves of finite values cannot overflow when summed.
   template <class Out>
-  FMHA_NOINLINE void sum_any(const Real* weights, int row, int begin, int end) const {
+  FMHA_NOINLINE void sum_any(const Real* weights, int row, int begin, int end, char* to) const {
     for (int channel = begin; channel < end; channel += kLanes) {
       const int count = lesser(kLanes, end - channel);
       Vec half{};
@@ -117,7 +111,7 @@ class WeightedSum {
                       const int64_t stride = part.format.stride;
                       half = fma(gather(from + channel * stride, stride, count), weight / 2, half);
                     });
-      write_vector<Out>(out_.format, out_.first + row * out_.pitch, channel,
+      write_vector<Out>(out_.format, to, channel,
                         2 * clamp_finite(half, kLargestOf<Out> / 2));
     }
   }
@@ -125,9 +119,9 @@ class WeightedSum {
   const MergeJob& job_;
   PartWeights weights_;
   Run* const parts_;
+  char* const stream_buffer_;
   Run out_{};
   int whole_channels_ = 0;  // that sum_whole takes
-  bool streams_ = false;
 };
 
 }  // namespace fmha::cpu::FMHA_VARIANT
