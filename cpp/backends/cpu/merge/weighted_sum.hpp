@@ -11,22 +11,32 @@ namespace fmha::cpu::FMHA_VARIANT {
 class WeightedSum {
  public:
   WeightedSum(const MergeJob& job, Arena& arena)
-      : job_(job), weights_(job, arena), parts_(arena.take<Run>(job.parts)), stream_buffer_(arena.take<char>(StreamWriter::buffer_bytes(job.problem.merge.out.shape[3] * sizeof(Real)))) {}
+      : job_(job),
+        weights_(job, arena),
+        parts_(arena.take<Run>(job.parts)),
+        stream_buffer_(arena.take<char>(
+            StreamWriter::buffer_bytes(job.problem.merge.out.shape[3] * sizeof(Real)))) {}
 
   void run(const MergeBlock& block) {
     weights_.compute(block);
     out_ = first_run(job_.problem.merge.out, block);
     whole_channels_ = out_.format.stride == 1 ? out_.format.count / kLanes * kLanes : 0;
+    bool are_alike = true;
     for (int64_t part = 0; part < job_.parts; ++part) {
-      parts_[part] = first_run(part_of(job_.problem, part).out, block);
-      if (parts_[part].format.stride != 1) whole_channels_ = 0;
+      const Run& run = parts_[part] = first_run(part_of(job_.problem, part).out, block);
+      if (run.format.stride != 1) whole_channels_ = 0;
+      are_alike &= run.format.dtype == out_.format.dtype && run.pitch == parts_[0].pitch;
     }
-    with_narrower_element(out_.format.dtype, [&]<class Out>() { sum_block<Out>(block); });
+    with_narrower_element(out_.format.dtype, [&]<class Out>() {
+      are_alike ? sum_block<Out, Parts::alike>(block) : sum_block<Out, Parts::mixed>(block);
+    });
   }
 
  private:
-  static constexpr int kWide = 4;
   static constexpr int kFetchAheadBytes = 2048;
+
+  // Parts that are alike have the output's dtype and one pitch. Short rows need the saving.
+  enum class Parts { alike, mixed };
 
   // One array's rows in the present run.
   struct Run {
@@ -45,22 +55,32 @@ class WeightedSum {
             .format = format_of(t)};
   }
 
-  template <class Out>
-  FMHA_NOINLINE void sum_block(const MergeBlock& block) {
+  // What one row is summed from, and where it goes. Copies of members stay in registers.
+  struct Row {
+    const Run *parts, *end;
+    int64_t weight_pitch, pitch, ahead;
+    const Real* weights;
+    int index;
+    char* to;
+  };
+
+  template <class Out, Parts kParts>
+  FMHA_NOINLINE void sum_block(const MergeBlock block) {
     const int whole = whole_channels_, channels = out_.format.count;
     const bool streams = StreamWriter::kIsAvailable && job_.streams;
+    const int64_t row_step = weights_.row_step();
     StreamWriter writer(stream_buffer_);
+    Row row{
+        parts_, parts_ + job_.parts, weights_.pitch(), parts_[0].pitch, parts_[0].ahead, nullptr, 0,
+        nullptr};
     for (int run = 0; run < block.runs; ++run) {
       if (streams) writer.seek(out_.first);
-      for (int row = 0; row < block.run_length; ++row) {
-        const Real* const weights = weights_.of_row(run, row);
-        char* const to = streams ? writer.place_to_put() : out_.first + row * out_.pitch;
-        int channel = 0;
-        for (; channel + kWide * kLanes <= whole; channel += kWide * kLanes) {
-          sum_whole<Out, kWide>(weights, row, channel, to);
-        }
-        for (; channel < whole; channel += kLanes) sum_whole<Out, 1>(weights, row, channel, to);
-        if (whole < channels) sum_any<Out>(weights, row, whole, channels, to);
+      row.weights = weights_.of_run(run);
+      for (row.index = 0; row.index < block.run_length; ++row.index, row.weights += row_step) {
+        row.to = streams ? writer.place_to_put() : out_.first + row.index * out_.pitch;
+        sum_in_steps<Out, kParts, 8>(row, 0, whole);
+        if (whole < channels) [[unlikely]]
+          sum_any<Out>(row, whole, channels);
         if (streams) writer.advance(channels * sizeof(Out));
       }
       out_.first += out_.next_run;
@@ -69,50 +89,66 @@ class WeightedSum {
     if (streams) writer.finish();
   }
 
-  // Calls action(part, its row, its weight) for the parts that count.
-  template <class Action>
-  FMHA_INLINE void for_each_term(const Real* weight, int row, Action action) const {
-    const int64_t weight_pitch = weights_.pitch();
-    for (const Run *part = parts_, *end = part + job_.parts; part < end;
-         ++part, weight += weight_pitch) {
-      if (*weight == PartWeights::kIgnored) continue;
-      with_narrower_element(part->format.dtype, [&]<class Element>() FMHA_INLINE_LAMBDA {
-        action(*part, reinterpret_cast<const Element*>(part->first + row * part->pitch),
+  // Calls action(part, its row, how far ahead to fetch, its weight) for the parts that count.
+  template <class Out, Parts kParts, class Action>
+  static FMHA_INLINE void for_each_term(const Row& row, Action action) {
+    const Real* weight = row.weights;
+    for (const Run* part = row.parts; part < row.end; ++part, weight += row.weight_pitch) {
+      if (PartWeights::is_ignored(*weight)) [[unlikely]]
+        continue;
+      const auto take = [&]<class Element>() FMHA_INLINE_LAMBDA {
+        constexpr bool kAlike = kParts == Parts::alike;
+        const char* const from = part->first + row.index * (kAlike ? row.pitch : part->pitch);
+        action(*part, reinterpret_cast<const Element*>(from), kAlike ? row.ahead : part->ahead,
                splat(*weight));
-      });
+      };
+      if constexpr (kParts == Parts::alike) {
+        take.template operator()<Out>();
+      } else {
+        with_narrower_element(part->format.dtype, take);
+      }
     }
   }
 
-  // Whole vectors of channels that are contiguous in every array.
-  template <class Out, int vectors>
-  FMHA_INLINE void sum_whole(const Real* weights, int row, int channel, char* to) const {
+  // Whole vectors of channels that are contiguous in every array, in the widest steps that fit.
+  template <class Out, Parts kParts, int vectors>
+  FMHA_INLINE void sum_in_steps(const Row& row, int channel, int end) const {
+    for (; channel + vectors * kLanes <= end; channel += vectors * kLanes) {
+      sum_whole<Out, kParts, vectors>(row, channel);
+    }
+    if constexpr (vectors > 1) {
+      if (channel < end) sum_in_steps<Out, kParts, vectors / 2>(row, channel, end);
+    }
+  }
+
+  template <class Out, Parts kParts, int vectors>
+  FMHA_INLINE void sum_whole(const Row& row, int channel) const {
     Vec sum[vectors] = {};
-    for_each_term(
-        weights, row, [&](const Run& part, const auto* from, Vec weight) FMHA_INLINE_LAMBDA {
+    for_each_term<Out, kParts>(
+        row, [&](const Run&, const auto* from, int64_t ahead, Vec weight) FMHA_INLINE_LAMBDA {
           from += channel;
-          fetch(reinterpret_cast<const char*>(from) + part.ahead, vectors * kLanes * sizeof *from);
+          fetch(reinterpret_cast<const char*>(from) + ahead, vectors * kLanes * sizeof *from);
           FMHA_UNROLL for (int v = 0; v < vectors; ++v) sum[v] =
               fma(widen(from + v * kLanes), weight, sum[v]);
         });
     if (!all_within(sum, kLargestOf<Out>)) [[unlikely]] {
-      return sum_any<Out>(weights, row, channel, channel + vectors * kLanes, to);
+      return sum_any<Out>(row, channel, channel + vectors * kLanes);
     }
-    narrow_numbers(reinterpret_cast<Out*>(to) + channel, sum);
+    narrow_numbers(reinterpret_cast<Out*>(row.to) + channel, sum);
   }
 
   // Channels with any strides and any values. Halves of finite values cannot overflow when summed.
   template <class Out>
-  FMHA_NOINLINE void sum_any(const Real* weights, int row, int begin, int end, char* to) const {
+  FMHA_NOINLINE void sum_any(const Row row, int begin, int end) const {
     for (int channel = begin; channel < end; channel += kLanes) {
       const int count = lesser(kLanes, end - channel);
       Vec half{};
-      for_each_term(weights, row,
-                    [&](const Run& part, const auto* from, Vec weight) FMHA_INLINE_LAMBDA {
-                      const int64_t stride = part.format.stride;
-                      half = fma(gather(from + channel * stride, stride, count), weight / 2, half);
-                    });
-      write_vector<Out>(out_.format, to, channel,
-                        2 * clamp_finite(half, kLargestOf<Out> / 2));
+      for_each_term<Out, Parts::mixed>(
+          row, [&](const Run& part, const auto* from, int64_t, Vec weight) FMHA_INLINE_LAMBDA {
+            const int64_t stride = part.format.stride;
+            half = fma(gather(from + channel * stride, stride, count), weight / 2, half);
+          });
+      write_vector<Out>(out_.format, row.to, channel, 2 * clamp_finite(half, kLargestOf<Out> / 2));
     }
   }
 

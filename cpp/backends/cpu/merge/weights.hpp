@@ -20,6 +20,7 @@ class PartWeights {
  public:
   // In place of the weight of a part whose LSE is -inf. A weight of 0 would pass on its NaNs.
   static constexpr Real kIgnored = -1;
+  static FMHA_INLINE bool is_ignored(Real weight) { return weight < 0; }
 
   PartWeights(const MergeJob& job, Arena& arena)
       : job_(job),
@@ -39,11 +40,10 @@ class PartWeights {
     write(job_.problem.merge.lse, block, lines);
   }
 
-  // The first part's weight for a row of a run. Those of the others follow at this pitch.
-  const Real* of_row(int run, int row) const {
-    return weights_ + run * run_step_ + row * row_step_;
-  }
-  int pitch() const { return pitch_; }
+  // The first part's weight for the first row of a run.
+  const Real* of_run(int run) const { return weights_ + run * run_step_; }
+  int row_step() const { return row_step_; }
+  int pitch() const { return pitch_; }  // from one part's weight to the next's
 
  private:
   // The block's rows in the LSEs' own order, which in "bshd" is not the output's.
