@@ -40,8 +40,10 @@ MERGES = [
 ]
 
 
-def measure_merge(benchmark, outs, lses, out, layout, *, as_tensor, copy, device, synchronize=None):
-    """`as_tensor` gives an array to torch, or is None without it. `copy()` is the yardstick."""
+def measure_merge(
+    benchmark, outs, lses, out, layout, *, as_tensor, yardsticks, device, synchronize=None
+):
+    """`as_tensor` gives an array to torch, or is None without it."""
     call = {"layout": layout, "out": out, "device": device}
     run = partial(fm.merge, outs, lses, **call)
     _, lse = run()
@@ -49,11 +51,11 @@ def measure_merge(benchmark, outs, lses, out, layout, *, as_tensor, copy, device
 
     def rivals():
         if as_tensor is None:
-            return {}, [copy()]
+            return {}, yardsticks()
         peer = _composed([*map(as_tensor, outs)], [*map(as_tensor, lses)], layout)
         ours, theirs = as_tensor(out)[-1].float(), peer()[0][-1].float()
         assert (theirs - ours).norm() < 0.02 * ours.norm(), "torch solves another problem"
-        return {"torch": peer}, [copy()]
+        return {"torch": peer}, yardsticks()
 
     measure(
         benchmark,

@@ -1,10 +1,10 @@
-"""Merge on the CPU, beside a copy on as many threads and torch's composed operations."""
+"""Merge on the CPU, beside a copy and a read on as many threads and torch's composed operations."""
 
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from ceilings import READ_BYTES, copy_ceiling
+from ceilings import READ_BYTES, copy_ceiling, read_ceiling
 from merging import DTYPES, MERGES, measure_merge
 
 import fmha_native as fm
@@ -36,6 +36,6 @@ def test_merge(benchmark, merge, dtype):
         np.empty(shape, dtype),
         merge.layout,
         as_tensor=as_tensor if find_spec("torch") else None,
-        copy=copy_ceiling,
+        yardsticks=lambda: [copy_ceiling(), read_ceiling()],
         device="cpu",
     )

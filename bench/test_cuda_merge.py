@@ -31,7 +31,7 @@ def test_merge(benchmark, merge, dtype):
         torch.empty_like(outs[0]),
         merge.layout,
         as_tensor=lambda tensor: tensor,
-        copy=copy_ceiling,
+        yardsticks=lambda: [copy_ceiling()],
         device="cuda",
         synchronize=torch.cuda.synchronize,
     )

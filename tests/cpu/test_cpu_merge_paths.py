@@ -48,6 +48,21 @@ def test_a_result_too_large_for_the_cache_equals_its_halves(kernel, dtype, head_
 
 
 @each(MERGE)
+@pytest.mark.parametrize(("head_dim", "gap"), [(1024, 1), (35, 1), (35, 0)])
+def test_a_streamed_result_leaves_its_neighbours_alone(kernel, head_dim, gap):
+    """Each token's 15 heads are one dense run, which starts anywhere in a line."""
+    shape = (STREAMED_BYTES // (15 * head_dim * 2) + 1, 15, head_dim)
+    outs, lses = parts("float16", shape, shape[1::-1])
+    memory = array_at(2, (shape[0] + 2, 15 + gap, head_dim), "float16")
+    expected = memory.copy()
+    for half in np.array_split(np.arange(shape[0]), 2):
+        call = [x[half] for x in outs], [x[:, half] for x in lses]
+        expected[half + 1, :15], _ = fm.merge(*call, layout="bshd", kernel=kernel)
+    fm.merge(outs, lses, layout="bshd", out=memory[1:-1, :15], kernel=kernel)
+    assert_same_bits(memory, expected, "the result and its surroundings")
+
+
+@each(MERGE)
 @pytest.mark.parametrize(("tokens", "heads"), [(1, 37), (1500, 3), (3, 4500)])
 def test_blocks_of_rows_that_cross_the_lses_order(kernel, tokens, heads):
     outs, lses = parts("float16", (2, tokens, heads, 16), (2, heads, tokens))

@@ -23,8 +23,8 @@ int64_t bytes_per_row(const fmha_problem& problem) {
   return bytes * problem.merge.out.shape[3];
 }
 
-// Streaming saves reading the output's lines, unless a part brings them in anyway. It is slow
-// unless it fills whole lines.
+// Streaming saves reading the output's lines, unless a part brings them in anyway. It needs
+// long dense runs.
 bool should_stream(const fmha_problem& problem, int64_t rows, int along) {
   const fmha_tensor& out = problem.merge.out;
   const int64_t run_bytes = out.shape[along] * out.shape[3] * element_size(out.dtype);

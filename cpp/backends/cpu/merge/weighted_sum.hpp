@@ -127,7 +127,7 @@ class WeightedSum {
     for_each_term<Out, kParts>(
         row, [&](const Run&, const auto* from, int64_t ahead, Vec weight) FMHA_INLINE_LAMBDA {
           from += channel;
-          fetch(reinterpret_cast<const char*>(from) + ahead, vectors * kLanes * sizeof *from);
+          fetch_near(reinterpret_cast<const char*>(from) + ahead, vectors * kLanes * sizeof *from);
           FMHA_UNROLL for (int v = 0; v < vectors; ++v) sum[v] =
               fma(widen(from + v * kLanes), weight, sum[v]);
         });

@@ -1,4 +1,4 @@
-// Fetching rows into the second-level cache while the products keep the arithmetic busy.
+// Fetching rows into the cache while the products keep the arithmetic busy.
 #pragma once
 
 #include "simd/strided.hpp"
@@ -14,6 +14,11 @@ FMHA_INLINE void fetch_line(const char* address) { __builtin_prefetch(address, 0
 
 FMHA_INLINE void fetch(const char* row, int bytes) {
   for (int offset = 0; offset < bytes; offset += kCacheLine) fetch_line(row + offset);
+}
+
+// Into the first-level cache, for a loop with too little arithmetic to hide the second's delay.
+FMHA_INLINE void fetch_near(const char* row, int bytes) {
+  for (int offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(row + offset, 0, 3);
 }
 
 // Rows to fetch a few lines at a time. It drops what it has no room for.
