@@ -59,9 +59,9 @@ class WeightedSum {
   struct Row {
     const Run *parts, *end;
     int64_t weight_pitch, pitch, ahead;
-    const Real* weights;
-    int index;
-    char* to;
+    const Real* weights = nullptr;
+    int index = 0;
+    char* to = nullptr;
   };
 
   template <class Out, Parts kParts>
@@ -70,9 +70,11 @@ class WeightedSum {
     const bool streams = StreamWriter::kIsAvailable && job_.streams;
     const int64_t row_step = weights_.row_step();
     StreamWriter writer(stream_buffer_);
-    Row row{
-        parts_, parts_ + job_.parts, weights_.pitch(), parts_[0].pitch, parts_[0].ahead, nullptr, 0,
-        nullptr};
+    Row row{.parts = parts_,
+            .end = parts_ + job_.parts,
+            .weight_pitch = weights_.pitch(),
+            .pitch = parts_[0].pitch,
+            .ahead = parts_[0].ahead};
     for (int run = 0; run < block.runs; ++run) {
       if (streams) writer.seek(out_.first);
       row.weights = weights_.of_run(run);
