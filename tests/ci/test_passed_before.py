@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TESTS = """
 from importlib.util import find_spec
 import pytest
@@ -22,7 +24,8 @@ def test_made_on_demand(name):
 """
 
 
-def test_two_runs_pass_each_test_once(tmp_path):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_two_runs_pass_each_test_once(tmp_path, workers):
     tests = Path(__file__).parents[1]
     shutil.copy(tests / "conftest.py", tmp_path)
     shutil.copytree(tests / "support", tmp_path / "support")
@@ -32,7 +35,7 @@ def test_two_runs_pass_each_test_once(tmp_path):
     )
 
     def passed():
-        command = [sys.executable, "-m", "pytest", "-rp", "--passed-before=passed"]
+        command = [sys.executable, "-m", "pytest", "-rp", "--passed-before=passed", f"-n{workers}"]
         printed = subprocess.check_output(command, cwd=tmp_path, text=True)
         return set(re.findall(r"^PASSED .*::test_(.*)", printed, re.MULTILINE))
 

@@ -22,5 +22,7 @@ class PassedBefore:
         elif report.when == "call" and report.passed:
             self.passed.add(report.nodeid)
 
-    def pytest_sessionfinish(self):
+    def pytest_sessionfinish(self, session):
+        if hasattr(session.config, "workerinput"):  # a worker of pytest-xdist sees only its share
+            return
         self.path.write_text("\n".join(sorted(self.passed)))
