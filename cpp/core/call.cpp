@@ -24,13 +24,15 @@ void describe(const Arguments& arguments, Description& description) {
 }
 
 // The checks that every call repeats, even through a plan: addresses and contents.
-void bind(const Arguments& arguments, Checked& checked, Caller& caller, bool (*poll_interrupt)()) {
+void bind(Call& call, Caller& caller) {
+  const Arguments& arguments = call.arguments;
+  Checked& checked = call.checked;
   const Signature& signature = *arguments.signature;
   const Operation& operation = operation_of(signature.op);
   Problem& problem = checked.problem;
   const bool is_long = operation.takes_long_to_bind && operation.takes_long_to_bind(problem);
   if (is_long) caller.begin_long_work();
-  Interruption interruption(is_long ? poll_interrupt : nullptr);
+  Interruption interruption(is_long ? call.run_options.poll_interrupt : nullptr);
   checked.home = home_of(arguments);
   for (const int number : arguments.numbers(signature.inputs | signature.terms)) {
     problem[number].data = arguments[number].data;
@@ -38,7 +40,7 @@ void bind(const Arguments& arguments, Checked& checked, Caller& caller, bool (*p
   for (const int row : arguments.numbers(signature.indices)) {
     bind_indices(arguments, row, checked, interruption);
   }
-  bind_results(arguments, checked);
+  bind_results(arguments, checked, call.plan != nullptr);
   if (operation.bind) operation.bind(arguments, problem, interruption);
   if (is_long) caller.end_long_work();
 }
@@ -72,13 +74,12 @@ void prepare(Call& call, Caller& caller) {
   const Plan* plan = call.plan;
   if (plan) {
     require_as_planned(call.arguments, plan->arguments);
-    require_results_as_planned(call.arguments, plan->description);
     call.arguments.take_options(plan->arguments);
     static_cast<Description&>(call.checked) = plan->description;
   } else {
     describe(call.arguments, call.checked);
   }
-  bind(call.arguments, call.checked, caller, call.run_options.poll_interrupt);
+  bind(call, caller);
   if (Report* report = call.request.report) {
     report_copies(call.arguments, call.checked.problem, *report);
   }

@@ -11,11 +11,12 @@ bool same_view(const Array& a, const Array& b) {
   return a.data == b.data && a.dtype == b.dtype && same_shape(a, b) && same_strides(a, b);
 }
 
-void require_as_described(const Arguments& arguments, int row, const Array& fresh) {
+void require_as_described(const Arguments& arguments, int row, const Array& fresh,
+                          bool is_planned) {
   const Array& result = arguments[row];
   if (result.dtype != fresh.dtype) {
     fail(ErrorKind::type, arguments.name(row), " is ", dtype_name(result.dtype), "; expected ",
-         dtype_name(fresh.dtype));
+         dtype_name(fresh.dtype), is_planned ? ", which the plan was made for" : "");
   }
   if (!same_shape(result, fresh)) bad_shape(arguments, row, "; expected ", shape_text(fresh));
 }
@@ -56,17 +57,7 @@ Array fresh_array(const char* name, const int64_t* shape, int ndim, fmha_dtype d
   return array;
 }
 
-void require_results_as_planned(const Arguments& arguments, const Description& planned) {
-  const Rows results = arguments.signature->results & planned.problem.present_rows();
-  for (const int row : arguments.numbers(results)) {
-    const fmha_dtype given = arguments[row].dtype, expected = planned.result(row).fresh.dtype;
-    if (given == expected) continue;
-    fail(ErrorKind::type, arguments.name(row), " is ", dtype_name(given), "; expected ",
-         dtype_name(expected), ", which the plan was made for");
-  }
-}
-
-void bind_results(const Arguments& arguments, Checked& checked) {
+void bind_results(const Arguments& arguments, Checked& checked, bool is_planned) {
   Problem& problem = checked.problem;
   const Rows results = arguments.signature->results;
   for (const int row : arguments.numbers(results & ~problem.present_rows())) {
@@ -75,7 +66,7 @@ void bind_results(const Arguments& arguments, Checked& checked) {
   for (const int row : problem.numbers(results)) {
     const auto& [fresh, axes] = checked.result(row);
     if (arguments[row]) {
-      require_as_described(arguments, row, fresh);
+      require_as_described(arguments, row, fresh, is_planned);
       check_overlaps(arguments, row, checked);
     }
     problem[row] = to_tensor(needs_memory(arguments, row) ? fresh : arguments[row], axes);

@@ -12,11 +12,8 @@ inline bool needs_memory(const Arguments& arguments, int row) {
   return !arguments[row] || arguments[row].is_indirect;
 }
 
-// Throws unless the results that the caller gave have the planned dtypes.
-void require_results_as_planned(const Arguments&, const Description& planned);
-
 // Checks the results that the caller gave against the described ones, and fills in every result's
 // tensor.
-void bind_results(const Arguments&, Checked&);
+void bind_results(const Arguments&, Checked&, bool is_planned);
 
 }  // namespace fmha

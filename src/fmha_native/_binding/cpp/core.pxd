@@ -93,7 +93,6 @@ cdef extern from "device.hpp" namespace "fmha" nogil:
 cdef extern from "problem/signature.hpp" namespace "fmha" nogil:
     cdef cppclass Signature:
         const char* name
-        uint32_t results
         int lists
         int first_result()
         int operand_count "operands.size"()
