@@ -43,19 +43,21 @@ def test_arch_wheels_install_side_by_side(machine, stub_wheel):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("another ABI", f"ABI version 2, but this fmha_native has version {ABI[1]};"),
+        ("older ABI", f"ABI version 2, but this fmha_native has version {ABI[1]};"),
+        ("newer ABI", f"ABI version 999, but this fmha_native has version {ABI[1]};"),
         ("truncated", "is truncated; reinstall it"),
         ("empty", "cannot load"),
         ("missing", "No such file"),
     ],
 )
 def test_a_bad_library_is_refused_and_the_rest_keep_working(machine, stub_wheel, damage, message):
-    machine.install(stub_wheel("sm80"), stub_wheel("sm90", *[2] * (damage == "another ABI")))
+    other_abi = {"older ABI": [2], "newer ABI": [999]}.get(damage, [])
+    machine.install(stub_wheel("sm80"), stub_wheel("sm90", *other_abi))
     machine.add_nvidia_gpu("NVIDIA H100", "9.0")
     library = machine.library("sm90")
     if damage == "missing":
         library.unlink()
-    elif damage != "another ABI":
+    elif not other_abi:
         library.write_bytes(library.read_bytes()[: 2000 * (damage == "truncated")])
 
     report = json.loads(machine.run("info", "--json"))
