@@ -12,7 +12,7 @@ namespace {
 
 void describe(const Arguments& arguments, Description& description) {
   const Signature& signature = *arguments.signature;
-  for (const int row : Numbers(signature.inputs & ~arguments.given())) {
+  for (const int row : Numbers(signature.required & ~arguments.given())) {
     fail(ErrorKind::type, arguments.name(row), " is missing");
   }
   // An index array's dtype may change between a plan's calls, so it is checked when it is bound.
@@ -46,7 +46,7 @@ void bind(Call& call, Caller& caller) {
 }
 
 void report_copies(const Arguments& arguments, const Problem& problem, Report& report) {
-  for (const int number : arguments.numbers()) {
+  for (const int number : arguments.numbers(problem.present_rows())) {
     const Array& array = arguments[number];
     if (array.is_copy || array.is_indirect || array.dtype != problem[number].dtype) {
       report.copies.push_back(arguments.name(number));

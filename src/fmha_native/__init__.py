@@ -1,6 +1,7 @@
 """Fused attention for NumPy, on kernels compiled ahead of time for CPUs and GPUs."""
 
 from fmha_native import reference
+from fmha_native._binding.ops.attention_backward import attention_backward
 from fmha_native._binding.ops.merge import merge
 from fmha_native._core import (
     DeviceArray,
@@ -17,7 +18,7 @@ from fmha_native._core import (
     to_device,
 )
 from fmha_native._errors import DeviceError, UnsupportedError
-from fmha_native._records import Device, Explanation, Kernel
+from fmha_native._records import Device, Explanation, Gradients, Kernel
 
 __version__ = "0.1.0"
 
@@ -26,10 +27,12 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Explanation",
+    "Gradients",
     "Kernel",
     "Plan",
     "UnsupportedError",
     "attention",
+    "attention_backward",
     "devices",
     "explain",
     "get_num_threads",

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 _Shape = tuple[int, ...]
+_NOT_RECORDED = "and this call records no backward pass; detach it, or use fmha_native.torch"
 
 
 class Kind:
@@ -80,10 +81,10 @@ class _Torch(Kind):
     def refuse_derivatives(self, array: Any) -> None:
         torch = sys.modules["torch"]
         if array.requires_grad and torch.is_grad_enabled():
-            raise TypeError("it requires gradients, and there is no backward pass; detach it")
+            raise TypeError(f"it requires gradients, {_NOT_RECORDED}")
         # Such a tensor speaks only for the innermost transform, and an outer one may be `grad`.
         if torch._C._functorch.is_functorch_wrapped_tensor(array):
-            raise TypeError("it is inside a torch.func transform, and there is no backward pass")
+            raise TypeError(f"it is inside a torch.func transform, {_NOT_RECORDED}")
         if self._forward_ad._current_level >= 0 and self._has_tangent(array):
             raise TypeError("it has a tangent, and there are no forward-mode gradients; detach it")
 
@@ -105,10 +106,11 @@ class _Torch(Kind):
         return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
 
     def empty(self, like: Any, shape: _Shape, dtype: np.dtype[Any], on_gpu: bool) -> Any:
-        plain_type, allocate, current_device, is_tracing = _torch_shortcuts()
-        is_plain = on_gpu and type(like) is plain_type
-        if is_plain and like.get_device() == current_device() and not is_tracing():
-            return allocate(*_torch_layout(shape, dtype))
+        if on_gpu:
+            plain_type, allocate, current_device, is_tracing = _torch_shortcuts()
+            is_plain = type(like) is plain_type
+            if is_plain and like.get_device() == current_device() and not is_tracing():
+                return allocate(*_torch_layout(shape, dtype))
         _refuse_tracing()
         return like.new_empty(*shape, dtype=_torch_dtype(dtype))
 

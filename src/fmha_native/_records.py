@@ -1,9 +1,9 @@
-"""What `kernels`, `devices` and `explain` return."""
+"""What `kernels`, `devices`, `explain` and `attention_backward` return."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,16 @@ class Kernel(str):
         from fmha_native import _core  # which imports this module
 
         return _core.why_unavailable(self.name)
+
+
+class Gradients(NamedTuple):
+    """Each has its argument's shape and dtype, or is None if `wrt` does not name it."""
+
+    q: Any = None
+    k: Any = None
+    v: Any = None
+    bias: Any = None
+    sinks: Any = None
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,10 @@ class Operation:
     name: str  # how a kernel's name ends, after its instruction set and dtype
     dtypes: Sequence[str]
     # Whatever a manifest leaves out, each dtype has a kernel on these instruction sets.
-    always_isas: Sequence[str]
+    always_isas: Sequence[str] = ()
     always_tile: Sequence[int] = (0, 0, 0)
+    # Or it has one wherever this operation has, with the depth of that one's default kernel.
+    follows: str | None = None
     # What a manifest may ask for. With no pipelines, it cannot name the operation.
     pipelines: Sequence[str] = ()
     most_columns: int = MAX_SIDE
@@ -147,6 +149,15 @@ def kernels_of(instances: Sequence[Instance], isas: Sequence[str]) -> list[Kerne
         for isa in operation.always_isas
         for dtype in operation.dtypes
         if isa in isas and (operation.op, isa, dtype) not in served
+    ]
+    defaults: dict[tuple[str | None, str, str], Kernel] = {
+        (x.operation.op, x.isa, x.dtype): x for x in reversed(kernels)
+    }
+    kernels += [
+        Kernel(operation, x.isa, x.dtype, (*operation.always_tile[:2], x.tile[2]))
+        for operation in OPERATIONS
+        for x in kernels
+        if x is defaults.get((operation.follows, x.isa, x.dtype))
     ]
     by_name = {kernel.name: kernel for kernel in kernels}
     return sorted(by_name.values(), key=lambda kernel: -RATINGS[kernel.isa])

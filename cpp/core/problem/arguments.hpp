@@ -94,7 +94,7 @@ class Arguments {
   Rows given_ = 0;
   Slot slots_[max_operands];
   std::vector<Array> later_items_;
-  alignas(8) std::byte options_[128];
+  alignas(8) std::byte options_[192];
 };
 
 std::string shape_text(const int64_t* shape, int ndim);  // "(2, 3)"

@@ -20,8 +20,8 @@ struct Description {
   const Result& result(int row) const { return results[row - problem.signature().first_result()]; }
 
   // Says that the call has this result. Its tensor is filled in when the call is bound.
-  void add_result(int row, const Array& fresh, AxisMap axes) {
-    results[row - problem.signature().first_result()] = {fresh, axes};
+  void add_result(int row, const Result& result) {
+    results[row - problem.signature().first_result()] = result;
     problem.include(row);
   }
 };

@@ -16,6 +16,7 @@ class Problem : public fmha_problem {
   Problem& operator=(const Problem& other) {
     std::memcpy(abi(), other.abi(), header_bytes + other.signature().problem_bytes);
     present_ = other.present_;
+    scalar_bytes_ = other.scalar_bytes_;
     if (later_item_count) later_items_ = other.later_items_;
     later_items = later_items_.data();
     return *this;
@@ -26,6 +27,7 @@ class Problem : public fmha_problem {
     const Signature& its = *arguments.signature;
     std::memset(abi(), 0, header_bytes + its.problem_bytes);
     op = its.op;
+    scalar_bytes_ = its.scalar_bytes();
     later_items_.resize(later_item_count = arguments.later_item_count());
     later_items = later_items_.data();
     present_ = 0;
@@ -37,6 +39,9 @@ class Problem : public fmha_problem {
     features |= signature().operands[row].feature;
   }
 
+  // For an array that the operation has turned into scalars, or has no use for.
+  void exclude(int row) { present_ &= ~row_bit(row); }
+
   const Signature& signature() const { return signatures[op]; }
   Rows present_rows() const { return present_; }
   // Of the tensors that are present in these rows.
@@ -44,17 +49,14 @@ class Problem : public fmha_problem {
 
   const fmha_tensor& operator[](int number) const {
     if (number >= max_operands) return later_items[number - max_operands];
-    return reinterpret_cast<const fmha_tensor*>(body())[number];
+    return reinterpret_cast<const fmha_tensor*>(body() + scalar_bytes_)[number];
   }
   fmha_tensor& operator[](int number) {
     return const_cast<fmha_tensor&>(std::as_const(*this)[number]);
   }
 
-  // All that follows the tensors in the operation's structure.
-  std::string_view scalar_bytes() const {
-    const std::string_view all(body(), signature().problem_bytes);
-    return all.substr(signature().operands.size() * sizeof(fmha_tensor));
-  }
+  // All that comes before the tensors in the operation's structure.
+  std::string_view scalar_bytes() const { return {body(), scalar_bytes_}; }
 
   // In the first operand that has such an axis, or 0.
   int64_t size_along(Axis wanted) const {
@@ -81,6 +83,7 @@ class Problem : public fmha_problem {
   const char* body() const { return reinterpret_cast<const char*>(abi()) + header_bytes; }
 
   Rows present_;
+  uint32_t scalar_bytes_;
   std::vector<fmha_tensor> later_items_;
 };
 

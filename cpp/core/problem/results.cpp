@@ -30,10 +30,12 @@ void check_overlaps(const Arguments& arguments, int row, Checked& checked) {
   }
   for (const int other : arguments.numbers(row_bit(row) - 1)) {
     if (!overlaps(result, arguments[other])) continue;
-    const bool may_be_it = arguments.signature->operand(other).may_be_overwritten;
+    const Operand& operand = arguments.signature->operand(other);
+    const bool may_be_it = operand.may_be_overwritten;
     if (!may_be_it || !same_view(result, arguments[other])) {
       fail(ErrorKind::value, arguments.name(row), " overlaps ", arguments.name(other),
-           "; expected ", may_be_it ? "that very array, or " : "", "memory that no input uses");
+           "; expected ", may_be_it ? "that very array, or " : "", "memory that no ",
+           operand.role == Role::result ? "other result" : "input", " uses");
     }
     checked.overwrites_input = true;
   }

@@ -25,7 +25,7 @@ struct Signature {
   const char* name;
   std::span<const Operand> operands;
   size_t problem_bytes;
-  Rows inputs = 0, terms = 0, indices = 0, results = 0;
+  Rows inputs = 0, terms = 0, indices = 0, results = 0, required = 0;
   int lists = 0;
 
   constexpr Signature(fmha_op its_op, const char* its_name, std::span<const Operand> table,
@@ -34,10 +34,14 @@ struct Signature {
     for (int row = 0; row < int(table.size()); ++row) {
       Rows* by_role[] = {&inputs, &terms, &indices, &results};
       *by_role[int(table[row].role)] |= row_bit(row);
+      if (table[row].role == Role::input && !table[row].is_optional) required |= row_bit(row);
       lists += table[row].is_list;
     }
   }
 
+  constexpr size_t scalar_bytes() const {
+    return problem_bytes - operands.size() * sizeof(fmha_tensor);
+  }
   constexpr int first_result() const { return std::countr_zero(results); }
 
   constexpr int number_of(int row, int item) const {

@@ -19,7 +19,9 @@
   X(SINKS,      9,  "sinks",    "sinks")                                                           \
   X(PAGED,      10, "paged",    "page_table")                                                      \
   X(LSE,        11, "lse",      "return_lse")                                                      \
-  X(Q_OFFSET,   12, "q_offset", "q_offset")
+  X(Q_OFFSET,   12, "q_offset", "q_offset")                                                        \
+  X(DROPOUT,    13, "dropout",  "dropout")                                                         \
+  X(DETERMINISTIC, 14, "deterministic", "deterministic=True") /* where it is a choice */
 /* clang-format on */
 
 #define FMHA_FEATURE_ENUMERATOR(id, bit, ...) FMHA_##id = 1 << bit,

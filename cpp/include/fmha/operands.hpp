@@ -9,7 +9,7 @@
 
 namespace fmha {
 
-// A table has its inputs first and its results last.
+// A table starts with an input, and has its results last.
 enum class Role : uint8_t {
   input,  // read; the core brings it to the kernel's device
   term,   // read; it stays where the caller had it, for the kernel to read, convert or upload
@@ -37,7 +37,8 @@ enum class Axis : uint8_t {
   channel,
   value_channel,
   depth,
-  column
+  column,
+  pair  // a seed and an offset
 };
 
 // One row of a table. The first four columns are always written, and the rest by name.
@@ -50,6 +51,7 @@ struct Operand {
   const char* advice = "";          // follows the complaint about another dtype
   bool takes_integers = false;      // a small term, which the binding converts to floats
   bool may_be_a_number = false;     // which is then a scalar option
+  bool is_optional = false;         // an input that a caller may leave out
   bool is_list = false;             // of one or more arrays; lists come first, and are equally long
   bool may_be_overwritten = false;  // the very same view may be passed as a result
 
@@ -97,8 +99,8 @@ FMHA_OPERATIONS(FMHA_TABLE)
 template <class Problem>
 auto tensors_of(Problem& problem) {
   using Tensor = std::conditional_t<std::is_const_v<Problem>, const fmha_tensor, fmha_tensor>;
-  return std::span(reinterpret_cast<Tensor*>(&problem),
-                   Table<std::remove_const_t<Problem>>::operands.size());
+  constexpr size_t count = Table<std::remove_const_t<Problem>>::operands.size();
+  return std::span(reinterpret_cast<Tensor*>(&problem + 1) - count, count);
 }
 
 }  // namespace fmha

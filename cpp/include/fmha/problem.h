@@ -4,10 +4,13 @@
 
 #include "fmha/feature.h"
 #include "fmha/ops/attention.h"
+#include "fmha/ops/attention_backward.h"
 #include "fmha/ops/matmul.h"
 #include "fmha/ops/merge.h"
 
-#define FMHA_OPERATIONS(X) X(ATTENTION, attention) X(MATMUL, matmul) X(MERGE, merge)
+#define FMHA_OPERATIONS(X) \
+  X(ATTENTION, attention)  \
+  X(ATTENTION_BACKWARD, attention_backward) X(MATMUL, matmul) X(MERGE, merge)
 
 #define FMHA_OP_ENUMERATOR(id, name) FMHA_OP_##id,
 typedef enum fmha_op { FMHA_OPERATIONS(FMHA_OP_ENUMERATOR) } fmha_op;

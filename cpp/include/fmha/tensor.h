@@ -19,7 +19,7 @@ typedef struct fmha_tensor {
 #define FMHA_MAX_HEAD_DIM 1024
 
 /* These make an operation's two structures from its table of operands, whose columns
- * operands.hpp explains: the problem, which starts with a tensor for each operand, and the dtypes
+ * operands.hpp explains: the problem, which ends with a tensor for each operand, and the dtypes
  * that a kernel takes in each. */
 #define FMHA_TENSOR_FIELD(name, ...) fmha_tensor name;
 #define FMHA_DTYPES_FIELD(name, ...) fmha_dtypes name;

@@ -4,12 +4,14 @@ cimport numpy as cnp
 from libc.stdint cimport INT64_MAX
 
 from fmha_native._binding.cpp cimport core
+from fmha_native._binding.dtypes cimport dtype_of
 from fmha_native._binding.foreign_arrays cimport read_foreign
 from fmha_native._binding.invocation cimport hold, keep_result, name_of, operand_of, view_of
 from fmha_native._binding.libraries cimport is_foreign, is_nested, refuse_derivatives
 from fmha_native._binding.views cimport numpy_view, read_copy, read_numpy
 
 import sys
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,13 +19,13 @@ cnp.import_array()
 
 
 cdef int read_inputs(Invocation call, PyObject** inputs) except -1:
-    cdef int row, lists = call.function.signature.lists
+    cdef int place, row, lists = call.function.signature.lists
     if lists:
-        read_lists(call, [<object>inputs[row] for row in range(lists)])
-    for row in range(lists, len(call.function.inputs)):
-        value = <object>inputs[row]
+        read_lists(call, [<object>inputs[place] for place in range(lists)])
+    for place in range(lists, <int>call.function.input_rows.size()):
+        value, row = <object>inputs[place], call.function.input_rows[place]
         if is_nested(value) and holds_numbers(value):
-            read_copy(call, row, typed_like_the_others(call, row, inputs))
+            read_copy(call, row, typed_like_the_others(call, row, value, inputs))
         else:
             read_array(call, row, value)
     return 0
@@ -52,6 +54,8 @@ cdef int read_lists(Invocation call, list lists) except -1:
 
 
 cdef int read_given(Invocation call, str name, value) except -1:
+    if call.function.record is not None and name == "into":
+        return read_into(call, value)
     cdef int row = call.function.rows[name]
     cdef const core.Operand* operand = operand_of(call, row)
     if operand.role == core.Role.result:
@@ -60,6 +64,20 @@ cdef int read_given(Invocation call, str name, value) except -1:
     cdef core.Array* view = view_of(call, row)
     if operand.takes_integers and view.on_host() and core.is_integer(view.dtype):
         read_copy(call, row, numpy_view(view).astype(np.float64))
+    return 0
+
+
+cdef int read_into(Invocation call, into) except -1:
+    """For a function that returns a record: the arrays to write, by the record's names."""
+    cdef int first = call.function.signature.first_result()
+    names = call.function.record._fields
+    if not isinstance(into, Mapping):
+        raise TypeError(f"into is a {type(into).__name__}; expected a dict from names to arrays")
+    for name, array in into.items():
+        if name not in names:
+            raise ValueError(f"into names {name!r:.60}; expected any of {', '.join(names)}")
+        if array is not None:
+            read_result(call, first + names.index(name), array)
     return 0
 
 
@@ -137,14 +155,18 @@ cdef bint holds_numbers(value) except -1:
     return type(value) in (float, int)
 
 
-cdef typed_like_the_others(Invocation call, int row, PyObject** inputs):
-    """Python's numbers have no dtype, so lists of them take that of the other inputs."""
-    array = as_numpy(call, row, <object>inputs[row])
+cdef typed_like_the_others(Invocation call, int row, value, PyObject** inputs):
+    """Python's numbers have no dtype, so lists of them take that of the other inputs.
+
+    Where the operand cannot have it, as an LSE beside 16-bit arrays, they take float32.
+    """
+    cdef core.fmha_dtypes allowed = operand_of(call, row).dtypes
+    array = as_numpy(call, row, value)
     if array.dtype.kind not in "fi":
         return array
     for index in range(len(call.function.inputs)):
         other = <object>inputs[index]
         if isinstance(other, cnp.ndarray):
-            return array.astype(other.dtype.newbyteorder("="))
-    is_wide = core.is_among(core.FMHA_FLOAT64, operand_of(call, row).dtypes)
-    return array.astype(np.float64 if is_wide else np.float32)
+            fits = core.is_among(dtype_of(other), allowed)
+            return array.astype(other.dtype.newbyteorder("=") if fits else np.float32)
+    return array.astype(np.float64 if core.is_among(core.FMHA_FLOAT64, allowed) else np.float32)

@@ -5,38 +5,45 @@ from fmha_native._binding.invocation cimport Function, Purpose
 from fmha_native._binding.plans cimport explanation_of, plan_of
 from fmha_native._binding.running cimport run
 
+from functools import partial
 
-def operation(define):
+
+def operation(define=None, *, returns=None):
     """Decorates what defines an operation's function, so that its arguments are written once.
 
     `define` has the operation's name. It returns a function that passes its own argument to
-    `begin`, reads the call's arguments, and returns `finish` of it.
+    `begin`, reads the call's arguments, and returns `finish` of it. If it `returns` a named tuple,
+    that has a field for each result, and its keyword `into` gives arrays to write by those names.
     """
+    if define is None:
+        return partial(operation, returns=returns)
     name = define.__name__
-    public = variant(define, Purpose.to_run, name)
-    public.explain = variant(define, Purpose.to_explain, f"{name}.explain")
+    public = variant(define, returns, Purpose.to_run, name)
+    public.explain = variant(define, returns, Purpose.to_explain, f"{name}.explain")
     public.explain.__doc__ = f"Says what `{name}` would do and why, and runs nothing."
-    public.plan = variant(define, Purpose.to_plan, f"{name}.plan")
+    public.plan = variant(define, returns, Purpose.to_plan, f"{name}.plan")
     public.plan.__doc__ = f"Checks `{name}`'s arguments and chooses its kernel, for many calls."
     return public
 
 
-cdef variant(define, Purpose purpose, str qualified_name):
+cdef variant(define, record, Purpose purpose, str qualified_name):
     cdef Function function = Function()
     defined = define(function)
     defined.__qualname__ = qualified_name
-    function.purpose = purpose
+    function.purpose, function.record = purpose, record
     for index in range(core.operation_count):
         if core.signatures[index].name.decode() == define.__name__:
             function.signature = &core.signatures[index]
-    inputs, function.rows = [], {}
-    for row in range(function.signature.operand_count()):
-        name = function.signature.operand(row).name.decode()
-        if function.signature.operand(row).role == core.Role.input:
-            inputs.append(name)
-        elif name in defined.__kwdefaults__:
-            function.rows[name] = row
-    function.inputs = tuple(inputs)
+    rows = {
+        function.signature.operand(row).name.decode(): row
+        for row in range(function.signature.operand_count())
+    }
+    function.inputs = defined.__code__.co_varnames[: defined.__code__.co_argcount]
+    function.input_rows = [rows.pop(name) for name in function.inputs]
+    keywords = defined.__kwdefaults__
+    function.rows = {name: row for name, row in rows.items() if name in keywords}
+    if record is not None:
+        function.rows["into"] = function.signature.first_result()
     return defined
 
 

@@ -13,7 +13,9 @@ cdef enum Purpose:
 cdef class Function:
     cdef const core.Signature* signature
     cdef Purpose purpose
-    cdef tuple inputs  # their names
+    cdef tuple inputs  # the names of its positional arguments
+    cdef vector[int] input_rows
+    cdef object record  # makes its value of all its results, where None stands for an absent one
     cdef dict rows  # of the arrays that it takes as keywords, by name
 
 

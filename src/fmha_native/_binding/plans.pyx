@@ -49,7 +49,7 @@ cdef class Plan:
     """A call with fixed shapes, strides, dtypes, device and scalar options. Made by `plan`.
 
     It is immutable and keeps no array. Call it with every array again, under the same names, and
-    with `out` and `stream` if wanted.
+    with `out` (or `into`) and `stream` if wanted.
     """
 
     cdef object (*entry)(Plan, PyObject**, size_t, PyObject*)

@@ -55,12 +55,17 @@ cdef void drop_allocated(Invocation call) noexcept:
 
 
 cdef results_of(Invocation call):
-    """One result, or a tuple of them in the order of the operation's table."""
+    """The function's record, or one result, or a tuple of them in the order of its table."""
     if call.indirect is not None:
         for view, stand_in in call.indirect.values():
             as_bits(view)[...] = as_bits(stand_in)
     cdef int row, first = call.function.signature.first_result()
     cdef uint32_t rows = call.cpp.checked.problem.present_rows()
+    if call.function.record is not None:
+        end = call.function.signature.operand_count()
+        return call.function.record._make(
+            [result_of(call, row) if rows >> row & 1 else None for row in range(first, end)]
+        )
     if rows >> first == 1:
         return result_of(call, first)
     cdef int filled = 0

@@ -4,7 +4,8 @@ They share no code with the kernels, and assume arguments that the operation acc
 """
 
 from ._attention import attention
+from ._attention_backward import attention_backward
 from ._matmul import matmul
 from ._merge import merge
 
-__all__ = ["attention", "matmul", "merge"]
+__all__ = ["attention", "attention_backward", "matmul", "merge"]

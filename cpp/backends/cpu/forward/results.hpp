@@ -14,7 +14,8 @@ class Results {
         job_(job),
         task_(task),
         softmax_(softmax),
-        out_(query_rows(job.a.out, job, task)) {}
+        out_(query_rows(job.a.out, job, task)),
+        kept_scale_(job.dropout.scale<Real>()) {}
 
   const RowFormat format;
 
@@ -43,8 +44,8 @@ class Results {
 
  private:
   template <class T>
-  FMHA_INLINE static T inverse(T sum) {
-    return sum == 0 ? T{} : 1 / sum;
+  FMHA_INLINE T inverse(T sum) const {
+    return sum == 0 ? T{} : kept_scale_ / sum;
   }
 
   char* partial(int number) const { return task_.partial + number * partial_row_bytes(job_.a); }
@@ -55,13 +56,14 @@ class Results {
     if (present(a.alibi_slopes)) denominator.shift_keys(alibi_remainder(job_, task_, row));
     if (present(a.sinks)) denominator.add_sink(sink_of(job_, task_, row));
     if (present(a.lse)) store(query_rows(a.lse, job_, task_)[row], denominator.lse());
-    return denominator.factor();
+    return denominator.factor() * kept_scale_;
   }
 
   const ForwardJob& job_;
   const ForwardTask& task_;
   const Softmax& softmax_;
   const RowAddresses out_;
+  const Real kept_scale_;
 };
 
 }  // namespace fmha::cpu::FMHA_VARIANT

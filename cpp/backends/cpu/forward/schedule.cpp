@@ -8,8 +8,6 @@ namespace {
 // Keys are split by the problem's shape alone, so that the bits do not depend on the threads.
 constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 512;
 constexpr int64_t kTasksPerWorker = 4;
-// Claiming a task moves a cache line between cores, so tiny ones are claimed several at a time.
-constexpr double kMultiplyAddsPerClaim = 1e6;
 // Tasks this long end far apart when cores differ in speed, as those that share hardware do.
 constexpr double kMultiplyAddsPerLongTask = 32e6;
 // A task's queries and accumulators should stay in the second-level cache.
@@ -36,8 +34,7 @@ void Schedule::add(const ForwardJob& job, const Sequence& sequence, int64_t repe
   entry.repeats = repeats;
   entry.rows = sequence.q.length * job.group;
   entry.slot_rows = sequence.q.slot * job.group;
-  const int64_t last = sequence.diagonal + sequence.q.length - 1;
-  entry.keys = keys_in_window(a, sequence.diagonal, last, entry.rows ? sequence.k.length : 0);
+  entry.keys = keys_of_positions(a, sequence, 0, sequence.q.length);
   const int64_t keys_per_row =
       std::min(entry.keys.end - entry.keys.begin, a.window_left + a.window_right + 1);
   entry.pairs = double(std::max(entry.rows, kRowsPerRead)) * double(keys_per_row) +
@@ -46,26 +43,13 @@ void Schedule::add(const ForwardJob& job, const Sequence& sequence, int64_t repe
 }
 
 bool Schedule::read_sequences(const ForwardJob& job) {
-  const fmha_attention& a = job.a;
-  if (sequences_are_alike(a)) {
-    entries_ = {&only_entry_, 0};
-    add(job, sequence_at(a, 0), a.sequences);
-  } else {
-    void* table = job.call->scratch(job.call, (a.sequences + 2) * sizeof(Entry));
-    if (!table) return false;
-    entries_ = {static_cast<Entry*>(table), 0};
-    int64_t first = a.q.shape[2], end = first;
-    for (int64_t index = 0; index < a.sequences; ++index) {
-      const Sequence sequence = sequence_at(a, index);
-      if (index == 0) first = sequence.q.start;
-      end = sequence.q.start + sequence.q.slot;
-      add(job, sequence, 1);
-    }
-    // Tokens before the first sequence and after the last are slots of pure padding.
-    add(job, {0, {0, 0, 0, first}, {}, 0}, 1);
-    add(job, {0, {0, end, 0, a.q.shape[2] - end}, {}, 0}, 1);
-    std::ranges::sort(entries_, std::ranges::greater{}, &Entry::pairs);
-  }
+  const int64_t slots = most_slots(job.a);
+  void* table = slots == 1 ? &only_entry_ : job.call->scratch(job.call, slots * sizeof(Entry));
+  if (!table) return false;
+  entries_ = {static_cast<Entry*>(table), 0};
+  for_each_slot(job.a,
+                [&](const Sequence& sequence, int64_t repeats) { add(job, sequence, repeats); });
+  std::ranges::sort(entries_, std::ranges::greater{}, &Entry::pairs);
   split_keys(job);
   return true;
 }
@@ -122,15 +106,19 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
     }
   }
   if (entries_.empty()) return;
-  const Entry& longest = entries_.front();
-  const double cost = longest.pairs * double(longest.bundle * (a.q.shape[3] + a.v.shape[3]));
-  if (cost < kMultiplyAddsPerClaim && tasks_ > 16 * workers) {
-    tasks_per_claim_ = std::min(int64_t(kMultiplyAddsPerClaim / cost), tasks_ / (16 * workers));
-  }
   if (workers > 1 && rows > kRowQuantum && multiply_adds_ >= kMultiplyAddsPerLongTask * tasks_) {
     halved_ = std::min<int64_t>(workers, tasks_);
     quartered_ = rows > 2 * kRowQuantum ? halved_ / 2 : 0;
   }
+}
+
+TaskQueue Schedule::queue(const ForwardJob& job, int32_t workers) const {
+  TaskQueue queue{.tasks = tasks(), .workers = workers, .first_short = halved_ > 0 ? tasks() : 0};
+  if (entries_.empty()) return queue;
+  const Entry& longest = entries_.front();
+  queue.suit_claims_to(longest.pairs *
+                       double(longest.bundle * (job.a.q.shape[3] + job.a.v.shape[3])));
+  return queue;
 }
 
 // Turns an index that counts parts into one that counts whole tasks.
@@ -167,9 +155,7 @@ Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int6
       .padding_end = end};
   ForwardTask& task = step.task;
   task.kv_heads = int(entry.bundle);
-  task.sequence.index += repeat;
-  task.sequence.q.batch += repeat;
-  task.sequence.k.batch += repeat;
+  task.sequence = repeat_of(entry.sequence, repeat);
   if (task.rows > 0 && entry.splits > 1) {
     task.keys.begin += split * keys_per_split_;
     task.keys.end = std::min(task.keys.end, task.keys.begin + keys_per_split_);
@@ -177,9 +163,8 @@ Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int6
     task.partial_pitch = entry.splits * split_bytes;
     task.partial = partials + entry.first_partial + head * task.partial_pitch + split * split_bytes;
   } else if (entry.blocks > 1 || part.count > 1) {
-    const int64_t diagonal = task.sequence.diagonal;
-    task.keys = keys_in_window(a, diagonal + begin / job.group,
-                               diagonal + (live_end - 1) / job.group, task.sequence.k.length);
+    task.keys =
+        keys_of_positions(a, task.sequence, begin / job.group, ceil_div(live_end, job.group));
   }
   return step;
 }

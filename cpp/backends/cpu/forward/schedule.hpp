@@ -4,6 +4,7 @@
 #include <span>
 
 #include "forward/job.hpp"
+#include "shared/workers.hpp"
 
 namespace fmha::cpu {
 
@@ -16,17 +17,12 @@ class Schedule {
 
   double multiply_adds() const { return multiply_adds_; }
   int64_t tasks() const { return tasks_ + halved_ + 2 * quartered_; }
-  int64_t tasks_per_claim() const { return tasks_per_claim_; }
   int64_t joins() const { return joins_; }
   size_t partial_bytes() const { return partial_bytes_; }
   bool has_decode_tasks() const { return has_decode_tasks_; }
   bool has_tiled_tasks() const { return has_tiled_tasks_; }
 
-  // Whether a worker at task `index` may reserve another without leaving others short of work.
-  bool can_claim_early(int64_t index, int32_t workers) const {
-    if (halved_ > 0) return false;  // a long task gains nothing by it
-    return (index >= workers || tasks_ >= 4 * workers) && index + 3 * (workers - 1) < tasks_ - 1;
-  }
+  TaskQueue queue(const ForwardJob& job, int32_t workers) const;
 
   struct Step {
     ForwardTask task;
@@ -64,7 +60,7 @@ class Schedule {
   Entry only_entry_;
   std::span<Entry> entries_;
   double multiply_adds_ = 0;
-  int64_t keys_per_split_ = 0, tasks_ = 0, tasks_per_claim_ = 1, joins_ = 0;
+  int64_t keys_per_split_ = 0, tasks_ = 0, joins_ = 0;
   int64_t halved_ = 0, quartered_ = 0;  // the last tasks, and the last of those
   size_t partial_bytes_ = 0;
   bool has_decode_tasks_ = false, has_tiled_tasks_ = false;

@@ -3,6 +3,7 @@
 
 #include "forward/chunked_softmax.hpp"
 #include "forward/results.hpp"
+#include "shared/dropout_mask.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
@@ -12,7 +13,7 @@ class Tiled {
       : job_(job),
         scoring_(job.a),
         softmax_(scoring_),
-        depth_(int(round_up(operands_for(int(job.a.q.shape[3])), kLanes))),
+        depth_(lane_height(format_of(job.a.q))),
         channels_(format_of(job.a.v).padded()),
         rows_(arena.take<Row>(job.tile.rows)),
         started_(arena.take<bool>(job.tile.rows / kLanes)),
@@ -21,7 +22,9 @@ class Tiled {
         staging_(arena.take(kLanes * pitch_for(depth_))),
         queries_(arena.take(job.tile.rows * depth_)),
         outputs_(arena.take(job.tile.rows * channels_)),
-        block_(job, arena),
+        keys_(job, job.a.k, arena),
+        values_(job, job.a.v, arena),
+        dropout_(job, arena),
         scores_(job, scoring_, arena),
         chunked_(softmax_, arena) {}
 
@@ -50,15 +53,11 @@ class Tiled {
     bool opens, closes;
   };
 
-  // The place of a row's lane in an array of panels that are each `height` rows high.
-  static int lane_of(int row, int height) { return row / kPanel * kPanel * height + row % kPanel; }
-
   int lanes_of(int panel_row) const { return lesser(kPanel, lanes_ - panel_row); }
 
   KeyRange keys_of(const ForwardTask& task, int panel_row) const {
-    const int64_t first = position_of(task, rows_[panel_row]);
-    const int64_t last = position_of(task, rows_[panel_row + lanes_of(panel_row) - 1]);
-    return overlap(task.keys, keys_in_window(job_.a, first, last, task.keys.end));
+    return keys_in_any_window(job_.a, task, rows_[panel_row],
+                              rows_[panel_row + lanes_of(panel_row) - 1]);
   }
 
   void attend_block(const ForwardTask& task, const ForwardTask* next, int64_t first) {
@@ -78,12 +77,18 @@ class Tiled {
       if (job_.fetches_ahead) plan_panel_fetches(task, row, keys, visit);
       for (const Strip& strip : strips) {
         if (strip.keys() == 0) continue;
-        if (!packed) block_.pack(task, first, overlap(task.keys, block));
+        if (!packed) pack(task, block);
         packed = true;
         attend(panel, row, strip);
       }
       if (visit.closes) close(task, row);
     }
+  }
+
+  void pack(const ForwardTask& task, KeyRange block) {
+    keys_.pack(task, block.begin, overlap(task.keys, block));
+    values_.pack(task, block.begin, overlap(task.keys, block));
+    dropout_.start_block();
   }
 
   // About how many register tiles a panel takes over some keys.
@@ -123,9 +128,8 @@ class Tiled {
   void open(const ForwardTask& task, int panel_row) {
     const RowAddresses q = query_rows(job_.a.q, job_, task);
     for (int row = panel_row; row < panel_row + lanes_of(panel_row); row += kLanes) {
-      const char* queries[kLanes];
-      for (int i = 0; i < kLanes; ++i) queries[i] = q[rows_[row + i]];
-      pack_lanes(format_of(job_.a.q), queries, staging_, queries_ + lane_of(row, depth_));
+      pack_lanes(format_of(job_.a.q), q.of_lanes(rows_ + row).rows, staging_,
+                 queries_ + lane_of(row, depth_));
       store(maxima_ + row, splat(kNoMaximum));
       store(sums_ + row, Vec{});
       started_[row / kLanes] = false;
@@ -137,8 +141,12 @@ class Tiled {
     Real* const scores = scores_.data(strip);
     const Real* const queries = queries_ + lane_of(row, depth_);
     alignas(Vec) Real keep[kPanel];
-    weigh(panel, strip, block_.scores(strip.begin, strip.end, queries, scores, strip.vectors),
+    weigh(panel, strip, keys_.dots(strip.begin, strip.end, queries, scores, strip.vectors),
           {.maxima = maxima_ + row, .sums = sums_ + row, .keep = keep});
+    if (job_.dropout.is_on()) {
+      dropout_.draw(panel);
+      dropout_.apply(strip, row, scores);
+    }
     // A strip that has accumulated nothing yet is overwritten, which saves clearing it.
     bool accumulates = false;
     for (int v = 0; v < strip.vectors; ++v) accumulates |= started_[row / kLanes + v];
@@ -146,8 +154,8 @@ class Tiled {
       if (accumulates) clear_if_unstarted(row + v * kLanes);
       started_[row / kLanes + v] = true;
     }
-    multiply(block_.values(strip.begin, strip.end, scores, outputs_ + lane_of(row, channels_),
-                           strip.vectors, accumulates ? keep : nullptr),
+    multiply(values_.sums(strip.begin, strip.end, scores, outputs_ + lane_of(row, channels_),
+                          strip.vectors, accumulates ? keep : nullptr),
              lookahead_);
   }
 
@@ -193,7 +201,9 @@ class Tiled {
   Row* const rows_;
   bool* const started_;
   Real *const maxima_, *const sums_, *const staging_, *const queries_, *const outputs_;
-  KeyBlock block_;
+  DottedBlock keys_;
+  WeighedBlock values_;
+  DropoutMask dropout_;
   ScorePanel scores_;
   ChunkedSoftmax chunked_;
   Lookahead lookahead_;

@@ -13,7 +13,6 @@ class TiledMatmul {
         depth_(job.tile.depth / kPerOperand),
         pitch_(pitch_for(depth_)),
         addresses_(arena.take<const char*>(greater(job.tile.rows, job.tile.depth))),
-        ones_(arena.take(kPanel)),
         turning_(arena.take(kLanes * pitch_)),
         staging_(arena.take(job.m.a.stride[0] == 1 ? depth_ * pitch_for(job.tile.rows) : 0)),
         a_(arena.take(job.tile.rows * pitch_)),
@@ -28,7 +27,6 @@ class TiledMatmul {
     const int64_t depth = m.a.shape[1];
     const int height = int(round_up(rows.count, kRowStep));
 
-    for (int i = 0; i < kPanel; ++i) ones_[i] = 1;
     for (int64_t first = 0; first < greater<int64_t>(depth, 1); first += job_.tile.depth) {
       if (first > 0 && job_.call->interrupted(job_.call)) return;
       const Part terms = part_of(depth, first, job_.tile.depth);
@@ -37,7 +35,7 @@ class TiledMatmul {
       product.b = b_;
       product.rows = height;
       product.depth = product.run = operands_for(terms.count);
-      product.keep = first > 0 ? ones_ : nullptr;
+      product.keep = first > 0 ? kKeepAll.lanes : nullptr;
       lookahead_.for_block.clear();
       fetch_part(lookahead_.for_block, m.b, next, columns);
 
@@ -146,7 +144,7 @@ class TiledMatmul {
   const MatmulJob& job_;
   const int depth_, pitch_;
   const char** const addresses_;
-  Real *const ones_, *const turning_, *const staging_, *const a_, *const b_, *const sums_;
+  Real *const turning_, *const staging_, *const a_, *const b_, *const sums_;
   Lookahead lookahead_;
 };
 

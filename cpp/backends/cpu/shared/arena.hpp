@@ -33,7 +33,7 @@ size_t workspace_bytes(const Job& job) {
 }
 
 // A pitch of an odd number of cache lines spreads a column over all of the cache's sets.
-FMHA_INLINE int pitch_for(int64_t count) {
+FMHA_INLINE constexpr int pitch_for(int64_t count) {
   constexpr int kLine = kCacheLine / sizeof(Real);
   return int(ceil_div(count, kLine) | 1) * kLine;
 }

@@ -10,6 +10,16 @@ namespace fmha::cpu::FMHA_VARIANT {
 // The operands in a sum over `count` elements.
 FMHA_INLINE int operands_for(int count) { return int(round_up(count, kDepthStep)) / kPerOperand; }
 
+// The rows of a panel that pack_lanes fills.
+FMHA_INLINE int lane_height(RowFormat format) {
+  return int(round_up(operands_for(format.count), kLanes));
+}
+
+// The place of a row's lane in an array of panels that are each `height` rows high.
+FMHA_INLINE int lane_of(int row, int height) {
+  return row / kPanel * kPanel * height + row % kPanel;
+}
+
 // Whether a row is already whole vectors of operands.
 FMHA_INLINE bool holds_operands(RowFormat format) {
   const bool same_type = kPerOperand == 2 || format.dtype == kRealDtype;
@@ -50,7 +60,7 @@ FMHA_NOINLINE void read_operand_rows(RowFormat format, const char* const* rows, 
                                      int64_t pitch) {
   for (int j = 0; j < count; ++j, to += pitch) {
     if (!rows[j]) {
-      std::memset(to, 0, round_up(operands_for(format.count), kLanes) * sizeof(Real));
+      std::memset(to, 0, lane_height(format) * sizeof(Real));
     } else if (holds_operands(format)) {
       const char* const row = rows[j];
       for (int i = 0; i < format.count / kPerOperand; i += kLanes)
@@ -97,6 +107,18 @@ FMHA_INLINE void store_operands(Real* to, Vec even, [[maybe_unused]] Vec odd) {
 #else
   store(to, even);
   store(to + kPanel, odd);
+#endif
+}
+
+// The same for rows that lie along the summed axis, `pitch` apart.
+FMHA_INLINE void store_operands_along(Real* to, int pitch, Vec even, Vec odd) {
+#if FMHA_ARITHMETIC_BF16
+  const auto both = __m512i(_mm512_cvtne2ps_pbh(odd, even));
+  store(to, _mm512_castsi512_si256(both));
+  store(to + pitch, _mm512_extracti64x4_epi64(both, 1));
+#else
+  store(to, even);
+  store(to + pitch, odd);
 #endif
 }
 

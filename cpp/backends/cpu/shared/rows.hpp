@@ -34,13 +34,22 @@ struct RowAddresses {
   int64_t head_pitch, pitch;
 
   char* operator[](Row row) const { return first + row.head * head_pitch + row.index * pitch; }
+
+  struct OfLanes {
+    char* rows[kLanes];
+  };
+  FMHA_INLINE OfLanes of_lanes(const Row* rows) const {
+    OfLanes lanes;
+    for (int i = 0; i < kLanes; ++i) lanes.rows[i] = (*this)[rows[i]];
+    return lanes;
+  }
 };
 
 FMHA_INLINE RowAddresses rows_from(const fmha_tensor& t, char* first) {
   return {first, t.stride[1] * element_size(t.dtype), t.stride[2] * element_size(t.dtype)};
 }
 
-// Of q, out or lse.
+// Of q, out, lse, or the gradient of one.
 FMHA_INLINE RowAddresses query_rows(const fmha_tensor& t, const AttentionJob& job,
                                     const Task& task) {
   const Span& q = task.sequence.q;
@@ -92,15 +101,20 @@ inline void locate_keys(const fmha_attention& a, const fmha_tensor& t, const Tas
   });
 }
 
+// The task's rows among `keys`, of k, v or the gradient of one.
+inline void fetch_keys(FetchQueue& queue, const fmha_tensor& t, const AttentionJob& job,
+                       const Task& task, KeyRange keys) {
+  const int bytes = bytes_to_fetch(format_of(t));
+  for_key_runs(job.a, t, task, overlap(task.keys, keys),
+               [&](const char* first, int64_t pitch, int64_t count) {
+                 queue.add(first, pitch, count, bytes);
+               });
+}
+
+// Of both k and v.
 inline void fetch_keys(FetchQueue& queue, const AttentionJob& job, const Task& task,
                        KeyRange keys) {
-  for (const fmha_tensor* t : {&job.a.k, &job.a.v}) {
-    const int bytes = bytes_to_fetch(format_of(*t));
-    for_key_runs(job.a, *t, task, overlap(task.keys, keys),
-                 [&](const char* first, int64_t pitch, int64_t count) {
-                   queue.add(first, pitch, count, bytes);
-                 });
-  }
+  for (const fmha_tensor* t : {&job.a.k, &job.a.v}) fetch_keys(queue, *t, job, task, keys);
 }
 
 // The rows of q or out at the positions of the task's rows from `begin` to `end`.

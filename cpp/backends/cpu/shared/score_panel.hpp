@@ -31,16 +31,18 @@ class ScorePanel {
   }
 
   // `dots` is the product that leaves the strip's dot products at data(strip).
-  void compute(const Panel& panel, Strip strip, const Product& dots, Lookahead& lookahead) {
+  // `cap_derivatives` is null, or a panel like the scores.
+  void compute(const Panel& panel, Strip strip, const Product& dots, Lookahead& lookahead,
+               Real* cap_derivatives = nullptr) {
     multiply(dots, lookahead);
     for (int lane = strip.lane(); lane < strip.lane() + strip.vectors * kLanes; lane += kLanes) {
-      if (scoring_.adjusts) adjust(panel, strip, lane);
+      if (scoring_.adjusts) adjust(panel, strip, lane, cap_derivatives);
       if (coverage_.hides()) coverage_.hide(strip, lane, scores_ + lane);
     }
   }
 
  private:
-  FMHA_NOINLINE void adjust(const Panel& panel, Strip strip, int lane) {
+  FMHA_NOINLINE void adjust(const Panel& panel, Strip strip, int lane, Real* cap_derivatives) {
     const Scoring scoring = scoring_;
     const Task& task = panel.task;
     const Row* const rows = panel.rows + lane;
@@ -57,7 +59,7 @@ class ScorePanel {
     }
     const Vec slope = load(slopes);
     const Words distance = load<Words>(distances);
-    Real* score = scores_ + lane;
+    Real *const scores = scores_, *score = scores + lane;
     for (int key = strip.begin; key < strip.end; key += kLanes) {
       if (coverage_.reads_bias()) {
         const int64_t first = panel.first_key + key;
@@ -65,7 +67,8 @@ class ScorePanel {
       }
       for (int j = 0; j < lesser(kLanes, strip.end - key); ++j, score += kPanel) {
         store(score,
-              scoring.adjust(load(score), load(turned + j * kLanes), slope, distance - (key + j)));
+              scoring.adjust(load(score), load(turned + j * kLanes), slope, distance - (key + j),
+                             cap_derivatives ? cap_derivatives + (score - scores) : nullptr));
       }
     }
   }

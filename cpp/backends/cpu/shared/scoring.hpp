@@ -23,9 +23,17 @@ class Scoring {
   const bool adjusts;
   const double unit;  // the logit for a score of 1
 
-  FMHA_INLINE Vec adjust(Vec dot, Vec bias, Vec slope, Words distance) const {
+  // With a soft cap, its derivative goes to `cap_derivative` unless that is null.
+  FMHA_INLINE Vec adjust(Vec dot, Vec bias, Vec slope, Words distance,
+                         Real* cap_derivative = nullptr) const {
     Vec score = dot * scale_;
-    if (capped) score = soft_cap(score, cap_, inverse_cap_);
+    if (capped) {
+      score = soft_cap(score, cap_, inverse_cap_);
+      if (cap_derivative) {
+        const Vec tanh = score * inverse_cap_;
+        store(cap_derivative, fma(-tanh, tanh, splat(1)));
+      }
+    }
     score += bias;
     if (sloped) score = fma(-slope, abs(__builtin_convertvector(distance, Vec)), score);
     score = min(splat(kLargest), max(splat(-kLargest), score));

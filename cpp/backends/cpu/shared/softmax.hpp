@@ -29,6 +29,21 @@ class Softmax {
 
   double logit(Real score) const { return score * unit_; }
 
+  // Turns the scores of a row whose LSE is known into probabilities: weight(score, base) * factor.
+  template <class T>
+  struct Level {
+    T base, factor;
+    T ceiling;  // the exponent for a probability of 1, which the rounding of a huge LSE can pass
+  };
+  FMHA_INLINE Level<Real> level_of(double lse) const {
+    // Among many keys the LSE is far above every score, and a difference from it would lose bits.
+    constexpr double kReach = 16;
+    const double below = lse - lesser(greater(lse, 0.0), kReach);
+    const Real base = lesser(greater(Real(below / unit_), -kLargest), kLargest);
+    const double rest = lesser(2 * kReach, greater(-2 * kReach, logit(base) - lse));
+    return {base, Real(__builtin_exp(rest)), Real(-rest * kLog2e)};
+  }
+
  private:
   double unit_;
   Real to_exponent_;

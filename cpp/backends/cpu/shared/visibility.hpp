@@ -50,7 +50,12 @@ FMHA_INLINE uint64_t bits_equal_to(Real wanted, const Real* values, int count) {
   return bits;
 }
 
-// The task's keys that are in the window of every row from `first` to `last`.
+// The task's keys that are in the window of any row from `first` to `last`, and of every one.
+FMHA_INLINE KeyRange keys_in_any_window(const fmha_attention& a, const Task& task, Row first,
+                                        Row last) {
+  return overlap(task.keys, keys_in_window(a, position_of(task, first), position_of(task, last),
+                                           task.keys.end));
+}
 FMHA_INLINE KeyRange keys_in_every_window(const fmha_attention& a, const Task& task, Row first,
                                           Row last) {
   return overlap(task.keys, {position_of(task, last) - a.window_left,

@@ -57,6 +57,10 @@ FMHA_INLINE Vec widen(const double* from) {
   std::memcpy(&whole, halves, sizeof whole);
   return __builtin_convertvector(whole, Vec);
 }
+FMHA_INLINE void narrow(double* to, Vec value) {
+  for (int i = 0; i < kLanes; ++i) to[i] = value[i];
+}
+
 using Halves = Lanes<uint16_t>;
 using Unsigned = Lanes<uint32_t>;
 

@@ -48,7 +48,7 @@ constexpr Polynomial<4> kExp2OfWeights{{1, 0.695116798, 0.227644941, 0.077067087
 constexpr auto kExp2OfWeights = kExp2;
 #endif
 
-// Replaces each x <= 0 by 2^x. Gives 0 for -inf and keeps NaN. Several vectors go through each
+// Replaces each x < 127 by 2^x. Gives 0 for -inf and keeps NaN. Several vectors go through each
 // stage together, since one alone would wait on its long chain of steps.
 template <const auto& polynomial = kExp2, int n>
 FMHA_INLINE void exp2(Vec (&x)[n]) {

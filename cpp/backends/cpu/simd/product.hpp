@@ -29,6 +29,15 @@ struct Product {
   int maxima_begin = 0, maxima_end = 0;
 };
 
+// The `keep` of a product that is simply added to c.
+inline constexpr struct Ones {
+  alignas(Vec) Real lanes[kPanel] = {};
+
+  constexpr Ones() {
+    for (Real& lane : lanes) lane = 1;
+  }
+} kKeepAll;
+
 }  // namespace fmha::cpu::FMHA_VARIANT
 
 #if FMHA_ISA_AMX

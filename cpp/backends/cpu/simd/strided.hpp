@@ -82,11 +82,22 @@ FMHA_INLINE void write_vector(RowFormat format, char* row, int first, Vec value)
   scatter(to, format.stride, lesser(kLanes, format.count - first), value);
 }
 
+template <class Element>
+FMHA_INLINE void write_elements(RowFormat format, char* row, const Real* from, Real factor) {
+  for (int i = 0; i < format.count; i += kLanes) {
+    write_vector<Element>(format, row, i, load(from + i) * factor);
+  }
+}
+
 FMHA_INLINE void write_row(RowFormat format, char* row, const Real* from, Real factor) {
   with_element(format.dtype, [&]<class Element>() FMHA_INLINE_LAMBDA {
-    for (int i = 0; i < format.count; i += kLanes) {
-      write_vector<Element>(format, row, i, load(from + i) * factor);
-    }
+    write_elements<Element>(format, row, from, factor);
+  });
+}
+
+FMHA_NOINLINE void write_any_row(RowFormat format, char* row, const Real* from) {
+  with_any_element(format.dtype, [&]<class Element>() FMHA_INLINE_LAMBDA {
+    write_elements<Element>(format, row, from, 1);
   });
 }
 

@@ -170,6 +170,26 @@ void describe_scalars(const Options& options, fmha_attention& a) {
   }
 }
 
+void describe_dropout(const Arguments& arguments, const Options& options, Problem& problem) {
+  const Array& pair = arguments[Row::seed];
+  if (pair && (pair.ndim != 1 || pair.shape[0] != 2)) {
+    bad_shape(arguments, Row::seed, "; expected (2,): a seed and an offset");
+  }
+  const double rate = options.dropout;
+  if (!(rate >= 0 && rate <= 1)) fail(ErrorKind::value, "dropout is ", rate, "; expected 0 to 1");
+  if (rate == 0 || pair.on_host()) problem.exclude(Row::seed);
+  if (rate == 0) return;
+  if (!pair && !options.has_seed) {
+    fail(ErrorKind::value, "dropout needs a seed, and the backward pass the same one");
+  }
+  problem.features |= FMHA_DROPOUT;
+  fmha_attention& a = problem.attention;
+  a.dropout_threshold = rate == 1 ? 0 : clamp_to(std::nearbyint(256 * (1 - rate)), 1, 255);
+  a.dropout_seed = options.seed;
+  a.dropout_offset = options.seed_offset;
+  if (pair.place.is_gpu()) a.seed = to_tensor(pair, trailing_axes(1, 1));
+}
+
 // Those that no operand brings with it.
 uint32_t scalar_features(const Options& options, const fmha_attention& a) {
   uint32_t features = present(a.seqstart_q) ? 0 : FMHA_BATCH_MODE;
@@ -185,9 +205,9 @@ uint32_t scalar_features(const Options& options, const fmha_attention& a) {
 
 }  // namespace
 
-void describe(const Arguments& arguments, Description& description) {
+void describe_arguments(const Arguments& arguments, Problem& problem) {
   const Options& options = arguments.options<Options>();
-  fmha_attention& a = description.problem.attention;
+  fmha_attention& a = problem.attention;
   a.q = input(arguments, Row::q, options);
   a.k = input(arguments, Row::k, options);
   a.v = input(arguments, Row::v, options);
@@ -196,11 +216,17 @@ void describe(const Arguments& arguments, Description& description) {
   describe_score_terms(arguments, a);
   describe_scalars(options, a);
   describe_positions(options, a);
-  description.problem.features |= scalar_features(options, a);
+  describe_dropout(arguments, options, problem);
+  problem.features |= scalar_features(options, a);
+}
 
+void describe(const Arguments& arguments, Description& description) {
+  describe_arguments(arguments, description.problem);
+  const Options& options = arguments.options<Options>();
   const Array& q = arguments[Row::q];
-  add_output(description, Row::out, q, options.layout, a.v.shape[3], q.dtype);
-  if (options.return_lse) add_lse(description, Row::lse, q, options.layout, q.dtype);
+  const int64_t channels = description.problem.attention.v.shape[3];
+  description.add_result(Row::out, output_like(q, options.layout, channels, q.dtype));
+  if (options.return_lse) description.add_result(Row::lse, lse_like(q, options.layout, q.dtype));
 }
 
 }  // namespace fmha::attention

@@ -33,23 +33,21 @@ inline fmha_tensor heads_tensor(const Arguments& arguments, int number, Layout l
 }
 
 // A result with the rows of `like`, in its layout and its place.
-inline void add_output(Description& description, int row, const Array& like, Layout layout,
-                       int64_t channels, fmha_dtype dtype) {
+inline Description::Result output_like(const Array& like, Layout layout, int64_t channels,
+                                       fmha_dtype dtype) {
   int64_t shape[max_rank];
   std::copy_n(like.shape, max_rank, shape);
   shape[like.ndim - 1] = channels;
-  description.add_result(row, fresh_array("the output", shape, like.ndim, dtype, like.place),
-                         heads_axes(like.ndim, layout));
+  return {fresh_array("the output", shape, like.ndim, dtype, like.place),
+          heads_axes(like.ndim, layout)};
 }
 
 // The LSE of such a result is [batch, head, token] in both layouts, less the axes that it lacks.
-inline void add_lse(Description& description, int row, const Array& like, Layout layout,
-                    fmha_dtype output_dtype) {
+inline Description::Result lse_like(const Array& like, Layout layout, fmha_dtype output_dtype) {
   const fmha_tensor rows = to_tensor(like, heads_axes(like.ndim, layout));
   const int ndim = like.ndim - 1;
-  description.add_result(
-      row, fresh_array("the LSE", rows.shape + 3 - ndim, ndim, sum_dtype(output_dtype), like.place),
-      trailing_axes(ndim, 3));
+  return {fresh_array("the LSE", rows.shape + 3 - ndim, ndim, sum_dtype(output_dtype), like.place),
+          trailing_axes(ndim, 3)};
 }
 
 }  // namespace fmha::attention

@@ -3,10 +3,14 @@
 #include "steps.hpp"
 
 namespace fmha::attention {
-namespace {
 
 void bind(const Arguments& arguments, Problem& problem, Interruption& interruption) {
   fmha_attention& a = problem.attention;
+  if (const Array& pair = arguments[Row::seed]; pair.on_host()) {
+    const auto* words = static_cast<const uint64_t*>(pair.data);
+    a.dropout_seed = words[0];
+    a.dropout_offset = words[pair.stride[0] / 8];
+  }
   check_lengths(arguments, a, interruption);
   if (is_integer(a.mask.dtype)) {
     check_mask(a, distinct_sequences(arguments, a.sequences), interruption);
@@ -48,10 +52,11 @@ Work cost(const Problem& problem) {
 // Each sequence's tokens, when it is worth a copy each to leave the padding out.
 std::vector<Span> spans_worth_copying(const Problem& problem, int row) {
   constexpr int64_t first_copy = 4 << 10, further_copy = 32 << 10;  // their cost, in bytes moved
-  if (Row::operands[row].rank() != 4) return {};
+  const Axis* axes = problem.signature().operands[row].axes;
+  const bool keys = axes[2] == Axis::kv_token;
+  if (axes[3] == Axis::none || !(keys || axes[2] == Axis::token)) return {};
   const fmha_attention& a = problem.attention;
   const fmha_tensor& t = problem[row];
-  const bool keys = Row::operands[row].axes[2] == Axis::kv_token;
   const int64_t copies_cost = first_copy + (a.sequences - 1) * further_copy;
   const int64_t position_bytes = t.shape[1] * t.shape[3] * element_size(t.dtype);
   int64_t spared = t.shape[0] * t.shape[2] * position_bytes;
@@ -65,8 +70,6 @@ std::vector<Span> spans_worth_copying(const Problem& problem, int row) {
   if (spared < copies_cost) spans.clear();
   return spans;
 }
-
-}  // namespace
 
 const Operation operation{.describe = describe,
                           .bind = bind,

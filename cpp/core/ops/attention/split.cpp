@@ -11,6 +11,15 @@ fmha_tensor index_tensor(std::vector<int32_t>& values, int64_t rows, int64_t col
   return {values.data(), {rows, columns, 1, 1}, {row_stride, column_stride, 0, 0}, FMHA_INT32, 0};
 }
 
+// If so, every key has to lie in one chunk, even where no row sees it.
+bool has_result_for_keys(const Problem& problem) {
+  for (const int row : problem.numbers(problem.signature().results)) {
+    const Axis* axes = problem.signature().operands[row].axes;
+    if (axes[2] == Axis::kv_token || axes[3] == Axis::key) return true;
+  }
+  return false;
+}
+
 bool can_gather_pages(const fmha_attention& a) {
   return on_host(a.page_table) && knows_queries(a) && knows_keys(a) && on_host(a.k) &&
          on_host(a.v) && a.k.shape[0] > 0 && a.k.shape[2] > 0;
@@ -71,8 +80,8 @@ void narrow_sequences(Chunk& chunk, Range sequences) {
     chunk.narrow(Axis::batch, sequences);
   }
   if (present(a.seqstart_k)) {
-    const Range keys = rebase(chunk, a.seqstart_k, sequences, a.k.shape[2], Ends::dropped);
-    chunk.narrow(Axis::kv_token, keys);
+    const Ends ends = has_result_for_keys(chunk.problem) ? Ends::kept : Ends::dropped;
+    chunk.narrow(Axis::kv_token, rebase(chunk, a.seqstart_k, sequences, a.k.shape[2], ends));
   } else if (!present(a.page_table)) {
     chunk.narrow(Axis::kv_batch, sequences);
   }
@@ -107,6 +116,7 @@ void drop_unused_keys(Chunk& chunk) {
   fmha_attention& a = chunk.problem.attention;
   if (can_gather_pages(a)) return gather_pages(chunk);
   if (present(a.page_table) || present(a.seqstart_k) || !on_host(a.k)) return;
+  if (has_result_for_keys(chunk.problem)) return;
   const Range used{0, std::min(a.k.shape[2], std::max<int64_t>(a.max_kv_len, 1))};
   chunk.narrow(Axis::kv_token, used);
   chunk.narrow(Axis::key, used);
@@ -121,11 +131,20 @@ struct Weight {
 // What each sequence takes on the GPU.
 class Weights {
  public:
-  explicit Weights(const fmha_attention& a)
-      : a_(a),
-        per_row_(a.q.shape[1] * (line_bytes(a.q, 3) + line_bytes(a.out, 3))),
-        per_key_(a.k.shape[1] * (line_bytes(a.k, 3) + line_bytes(a.v, 3))) {
-    for (const fmha_tensor* scores : {&a.mask, &a.bias}) {
+  explicit Weights(const Problem& problem)
+      : a_(problem.attention),
+        batch_keys_(has_result_for_keys(problem) ? a_.k.shape[2] : a_.max_kv_len) {
+    const Signature& signature = problem.signature();
+    for (const int row : problem.numbers(signature.inputs | signature.results)) {
+      const Axis* axes = signature.operands[row].axes;
+      const fmha_tensor& t = problem[row];
+      if (axes[3] == Axis::none) continue;
+      const double bytes = t.shape[1] * line_bytes(t, 3);
+      if (axes[2] == Axis::token) per_row_ += bytes;
+      if (axes[2] == Axis::kv_token) per_key_ += bytes;
+      if (axes[2] == Axis::row) per_sequence_ += bytes * t.shape[2];
+    }
+    for (const fmha_tensor* scores : {&a_.mask, &a_.bias}) {
       if (!on_host(*scores)) continue;
       const auto bytes = static_cast<double>(distinct_bytes(narrow(*scores, 0, 0, 1)));
       if (scores->stride[0] || scores->stride[1]) per_sequence_ += bytes;
@@ -138,7 +157,7 @@ class Weights {
       return span_of(starts, fmha_tensor{}, s, FMHA_MAX_LENGTH, FMHA_MAX_LENGTH).slot;
     };
     const int64_t rows = present(a_.seqstart_q) ? slot(a_.seqstart_q) : a_.q.shape[2];
-    int64_t keys = present(a_.seqstart_k) ? slot(a_.seqstart_k) : a_.max_kv_len;
+    int64_t keys = present(a_.seqstart_k) ? slot(a_.seqstart_k) : batch_keys_;
     if (can_gather_pages(a_)) keys = round_up(key_span(a_, s).length, a_.k.shape[2]);
     return {rows * per_row_ + per_sequence_, keys * per_key_};
   }
@@ -152,8 +171,8 @@ class Weights {
 
  private:
   const fmha_attention& a_;
-  const double per_row_, per_key_;
-  double per_sequence_ = 0;
+  const int64_t batch_keys_;
+  double per_row_ = 0, per_key_ = 0, per_sequence_ = 0;
 };
 
 // Calls `take(heads, rows)` for the parts of some sequences. The queries of one key-value head are
@@ -185,25 +204,30 @@ AxisSet splittable(const Problem& problem) {
     axes.add(Axis::sequence);
   }
   // Rows can be taken apart only where nothing depends on their positions.
-  constexpr uint32_t positional = FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI;
+  constexpr uint32_t positional =
+      FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI | FMHA_DROPOUT;
   if (!(problem.features & positional) && !present(a.q_eff_lens)) axes.add(Axis::row);
   return axes;
 }
 
 std::vector<Chunk> split(const Problem& problem, AxisSet axes, const fmha_device_info& device) {
   const fmha_attention& a = problem.attention;
-  const Weights weights(a);
+  std::vector<Chunk> chunks;
+  if (is_empty(a.q)) {
+    chunks.emplace_back(problem);
+    return chunks;
+  }
+  const Weights weights(problem);
   const bool by_sequences = axes.has(Axis::sequence);
   Weight whole = by_sequences ? Weight{} : weights.of_whole_arrays();
   for (int64_t s = 0; by_sequences && s < a.sequences; ++s) whole = whole + weights.of(s);
   const double target = chunk_bytes(whole.total(), weights.repeated, device);
 
-  std::vector<Chunk> chunks;
   const auto add = [&](Range sequences, Weight weight) {
     divide_heads(a, axes, weight, target, [&](Range heads, Range rows) {
       Chunk& chunk = chunks.emplace_back(problem);
       if (sequences.count < a.sequences) narrow_sequences(chunk, sequences);
-      if (chunk.problem.attention.out.shape[2] == 0) return chunks.pop_back();
+      if (!chunk.problem.has_output()) return chunks.pop_back();
       if (heads.count < a.q.shape[1]) narrow_heads(chunk, heads);
       if (rows.count < a.q.shape[2]) narrow_rows(chunk, rows);
       drop_unused_keys(chunk);

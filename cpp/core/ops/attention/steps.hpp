@@ -1,4 +1,5 @@
-// The functions that attention's record is made of, and what they share.
+// The functions that attention's record is made of, and what they share. The backward pass uses
+// them too.
 #pragma once
 
 #include "operation.hpp"
@@ -47,13 +48,21 @@ void require_q_offset(int64_t offset, int64_t rows, int64_t keys, const Name& na
        greatest_q_offset(rows), ", so that no row is 2^30 positions from a key");
 }
 
+// All but `out` and `lse`.
+void describe_arguments(const Arguments&, Problem&);
 void describe(const Arguments&, Description&);
+
+void bind(const Arguments&, Problem&, Interruption&);
+bool takes_long_to_bind(const Problem&);
 
 // Checks the host-held lengths, starts, offsets and pages, and sets max_q_len and max_kv_len.
 void check_lengths(const Arguments&, fmha_attention&, Interruption&);
 
 // Refuses a negative value in a host mask, where the checked lengths and the window can see it.
 void check_mask(const fmha_attention&, int64_t distinct_sequences, Interruption&);
+
+Work cost(const Problem&);
+std::vector<Span> spans_worth_copying(const Problem&, int row);
 
 AxisSet splittable(const Problem&);
 std::vector<Chunk> split(const Problem&, AxisSet, const fmha_device_info&);

@@ -28,7 +28,7 @@ void describe(const Arguments& arguments, Description& description) {
   description.problem.matmul.a = to_tensor(a, axes);
   description.problem.matmul.b = to_tensor(b, axes);
   const int64_t shape[] = {a.shape[0], b.shape[1]};
-  description.add_result(Row::out, fresh_array("the output", shape, 2, a.dtype, a.place), axes);
+  description.add_result(Row::out, {fresh_array("the output", shape, 2, a.dtype, a.place), axes});
 }
 
 Work cost(const Problem& problem) {

@@ -17,8 +17,8 @@ void describe(const Arguments& arguments, Description& description) {
   const Array& first = arguments[Row::outs];
   const int64_t channels = attention::heads_tensor(arguments, Row::outs, layout).shape[3];
   const fmha_dtype dtype = arguments[Row::out] ? arguments[Row::out].dtype : first.dtype;
-  attention::add_output(description, Row::out, first, layout, channels, dtype);
-  attention::add_lse(description, Row::lse, first, layout, dtype);
+  description.add_result(Row::out, output_like(first, layout, channels, dtype));
+  description.add_result(Row::lse, lse_like(first, layout, dtype));
 
   for (const int number : arguments.numbers(arguments.signature->inputs)) {
     const bool is_lse = arguments.signature->row_of(number) == Row::lses;

@@ -5,9 +5,10 @@
 #include "fmha/tensor.h"
 
 /* q, k, v and out have these axes whatever the caller's layout. A packed array has a batch of 1,
- * and a page pool has pages for its batch. `out` has at least one element. */
+ * and a page pool has pages for its batch. `out` has at least one element. `seed` is present only
+ * on a GPU; see dropout.hpp. */
 /* clang-format off */
-#define FMHA_ATTENTION_OPERANDS(X)                                                                 \
+#define FMHA_ATTENTION_ARGUMENTS(X)                                                                \
   X(q,            input,  (batch, head, token, channel),                kFloats)                   \
   X(k,            input,  (kv_batch, kv_head, kv_token, channel),       kFloats)                   \
   X(v,            input,  (kv_batch, kv_head, kv_token, value_channel), kFloats)                   \
@@ -24,17 +25,18 @@
   X(page_table,   index,  (sequence, page), kIntegers, .feature = FMHA_PAGED)                      \
   X(q_offset,     index,  (sequence),       kIntegers, .feature = FMHA_Q_OFFSET,                   \
     .may_be_a_number = true)                                                                       \
-  X(out,          result, (batch, head, token, value_channel), kFloats)                            \
-  X(lse,          result, (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64),                  \
-    .feature = FMHA_LSE)
+  X(seed,         term,   (pair), only(FMHA_INT64, FMHA_UINT64), .may_be_a_number = true)
+
+#define FMHA_ATTENTION_OPERANDS(X)                                                                 \
+  FMHA_ATTENTION_ARGUMENTS(X)                                                                      \
+  X(out, result, (batch, head, token, value_channel), kFloats)                                     \
+  X(lse, result, (batch, head, token), only(FMHA_FLOAT32, FMHA_FLOAT64), .feature = FMHA_LSE)
 /* clang-format on */
 
 /* A window side that hides nothing. */
 #define FMHA_UNBOUNDED (INT64_C(1) << 30)
 
 typedef struct fmha_attention {
-  FMHA_ATTENTION_OPERANDS(FMHA_TENSOR_FIELD)
-
   int64_t sequences; /* may be 0 in group mode, where `out` must still be zeroed */
   /* Exact for host-held lengths, otherwise upper bounds. Never past the mask's or bias's size. */
   int64_t max_q_len, max_kv_len;
@@ -48,6 +50,12 @@ typedef struct fmha_attention {
    * otherwise p = i + kv_len - q_len. `offset` is 0 without FMHA_Q_OFFSET. */
   int64_t offset;
   int32_t top_left;
+
+  /* Kernels read these through dropout_of. */
+  int32_t dropout_threshold;
+  uint64_t dropout_seed, dropout_offset;
+
+  FMHA_ATTENTION_OPERANDS(FMHA_TENSOR_FIELD)
 } fmha_attention;
 
 typedef struct fmha_attention_dtypes {

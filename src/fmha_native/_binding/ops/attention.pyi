@@ -7,6 +7,7 @@ from fmha_native._records import Device, Explanation
 # A result is of q's kind: a NumPy, torch, CuPy or JAX array.
 _Array = Any
 _Window = tuple[SupportsIndex | None, SupportsIndex | None]
+_Seed = SupportsIndex | tuple[SupportsIndex, SupportsIndex] | _Array
 
 @operation
 def attention(
@@ -30,6 +31,8 @@ def attention(
     seqstart_k: _Array | None = None,
     max_seqlen_q: SupportsIndex | None = None,
     page_table: _Array | None = None,
+    dropout: SupportsFloat = 0.0,
+    seed: _Seed | None = None,
     layout: Literal["bhsd", "bshd"] = "bhsd",
     out: _Array | None = None,
     return_lse: bool = False,

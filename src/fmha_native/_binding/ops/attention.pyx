@@ -1,31 +1,14 @@
 """Attention's function."""
 
 from cpython.ref cimport PyObject
-from libc.stdint cimport int64_t
-from libcpp.optional cimport optional
 
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
 from fmha_native._binding.functions cimport finish
 from fmha_native._binding.invocation cimport Function, Invocation, begin
-from fmha_native._binding.libraries cimport is_nested
-from fmha_native._binding.ops.layout cimport Layout, layout_option
-from fmha_native._binding.options cimport (
-    flag_option,
-    integer_option,
-    read_request,
-    real_option,
-    word_option,
-)
+from fmha_native._binding.ops.attention_options cimport Options, read_options
+from fmha_native._binding.options cimport flag_option, read_request
 
 from fmha_native._binding.functions import operation
-
-
-cdef extern from "ops/attention/options.hpp" namespace "fmha::attention":
-    cdef cppclass Options:
-        optional[double] scale, softcap
-        optional[int64_t] window_left, window_right, max_seqlen_q, q_offset
-        bint causal, top_left, return_lse
-        Layout layout
 
 
 @operation
@@ -34,7 +17,7 @@ def attention(Function function):
         q, k, v, *, scale=None, causal=False, window=None, align="bottom_right", q_offset=None,
         mask=None, bias=None, alibi_slopes=None, softcap=None, sinks=None,
         q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None, max_seqlen_q=None,
-        page_table=None, layout="bhsd", out=None, return_lse=False,
+        page_table=None, dropout=0.0, seed=None, layout="bhsd", out=None, return_lse=False,
         device=None, kernel=None, stream=None,
     ):
         """Returns softmax(scale * q @ k.T) @ v, without ever holding the matrix of scores.
@@ -69,6 +52,10 @@ def attention(Function function):
             An upper bound on the query lengths, useful when the starts are on a GPU.
         page_table : [B, pages]
             Makes k and v pools of pages. Needs `kv_eff_lens`.
+        dropout : float from 0 to 1
+            The share of weights to drop. The others are scaled up to match.
+        seed : int, (seed, offset), or that pair as an int64 array
+            Decides which are dropped, alike on every device. A call uses 64 * B * Hq offsets.
         layout : "bhsd" or "bshd"
         out : array
             Written in place and returned.
@@ -81,31 +68,14 @@ def attention(Function function):
         """
         cdef Invocation call = begin(function, stream)
         cdef Options* options = &call.cpp.arguments.add_options[Options]()
-        if scale is not None:
-            options.scale = real_option("scale", scale)
-        if softcap is not None:
-            options.softcap = real_option("softcap", softcap)
-        if max_seqlen_q is not None:
-            options.max_seqlen_q = integer_option("max_seqlen_q", max_seqlen_q)
-        if window is not None:
-            read_window(options, window)
-        options.causal = flag_option("causal", causal)
         options.return_lse = flag_option("return_lse", return_lse)
-        options.top_left = word_option("align", align, "bottom_right", "top_left")
-        options.layout = layout_option(layout)
         read_request(call, device, kernel)
         read_inputs(call, [<PyObject*>q, <PyObject*>k, <PyObject*>v])
-        read_keyword(call, "mask", mask)
-        read_keyword(call, "bias", bias)
-        read_keyword(call, "alibi_slopes", alibi_slopes)
-        read_keyword(call, "sinks", sinks)
-        read_keyword(call, "q_eff_lens", q_eff_lens)
-        read_keyword(call, "kv_eff_lens", kv_eff_lens)
-        read_keyword(call, "seqstart_q", seqstart_q)
-        read_keyword(call, "seqstart_k", seqstart_k)
-        read_keyword(call, "page_table", page_table)
-        if q_offset is not None:
-            read_q_offset(call, options, q_offset)
+        read_options(
+            call, options, scale, causal, window, align, q_offset, mask, bias, alibi_slopes,
+            softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k, max_seqlen_q,
+            page_table, dropout, seed, layout,
+        )
         read_keyword(call, "out", out)
         return finish(call)
 
@@ -120,26 +90,3 @@ def explain(q, k, v, **options):
 def plan(q, k, v, **options):
     """Checks `attention`'s arguments and chooses its kernel once, for many calls."""
     return attention.plan(q, k, v, **options)
-
-
-cdef int read_window(Options* options, window) except -1:
-    if not (is_nested(window) or getattr(window, "ndim", 0) == 1):
-        raise TypeError(
-            f"window is {window!r:.60}; expected (left, right): for the last W keys write "
-            "window=(W - 1, 0)"
-        )
-    if len(window) != 2:
-        raise ValueError(f"window is {window!r:.60}; expected two sides, (left, right)")
-    left, right = window
-    if left is not None:
-        options.window_left = integer_option("window's left side", left)
-    if right is not None:
-        options.window_right = integer_option("window's right side", right)
-    return 0
-
-
-cdef int read_q_offset(Invocation call, Options* options, q_offset) except -1:
-    if is_nested(q_offset) or getattr(q_offset, "ndim", 0) > 0:
-        return read_keyword(call, "q_offset", q_offset)
-    options.q_offset = integer_option("q_offset", q_offset)
-    return 0

@@ -1,0 +1,43 @@
+from collections.abc import Iterable, Mapping
+from typing import Literal, SupportsFloat, SupportsIndex
+
+from fmha_native._binding.functions import operation
+from fmha_native._binding.ops.attention import _Array, _Seed, _Window
+from fmha_native._records import Device, Gradients
+
+@operation
+def attention_backward(
+    dout: _Array,
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    out: _Array,
+    lse: _Array,
+    *,
+    dlse: _Array | None = None,
+    wrt: Iterable[str] = ("q", "k", "v"),
+    into: Mapping[str, _Array] | None = None,
+    deterministic: bool = True,
+    scale: SupportsFloat | None = None,
+    causal: bool = False,
+    window: _Window | None = None,
+    align: Literal["bottom_right", "top_left"] = "bottom_right",
+    q_offset: SupportsIndex | _Array | None = None,
+    mask: _Array | None = None,
+    bias: _Array | None = None,
+    alibi_slopes: _Array | None = None,
+    softcap: SupportsFloat | None = None,
+    sinks: _Array | None = None,
+    q_eff_lens: _Array | None = None,
+    kv_eff_lens: _Array | None = None,
+    seqstart_q: _Array | None = None,
+    seqstart_k: _Array | None = None,
+    max_seqlen_q: SupportsIndex | None = None,
+    page_table: _Array | None = None,
+    dropout: SupportsFloat = 0.0,
+    seed: _Seed | None = None,
+    layout: Literal["bhsd", "bshd"] = "bhsd",
+    device: str | Device | None = None,
+    kernel: str | None = None,
+    stream: object = None,
+) -> Gradients: ...
