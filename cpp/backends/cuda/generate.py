@@ -36,6 +36,7 @@ FIELDS = {
     "pipeline": Field(one_of("qr", "qr_async"), None),
     "stages": Field(one_of(1, 2, 3, 4, 5, 6), None),
     "options": Field(one_of(False, True), None),
+    "dropout": Field(one_of(False, True), None),
 }
 
 
@@ -56,6 +57,9 @@ def listed_rows(instances: Sequence[Instance], arch: str) -> list[Row]:
         if (family, op) not in BY_ENTRY:
             raise instance.error("op", f"the {family} family has no {op}")
         recipe, host = BY_ENTRY[family, op]
+        for field in recipe.refuses:
+            if instance[field]:
+                raise instance.error(field, f"{op} in the {family} family has no such choice")
         if arch in recipe.archs:
             row = Row(recipe.kernel(instance, arch), op, host)
             if rows.setdefault(row.kernel.name, row) != row:
@@ -126,7 +130,7 @@ def table(rows: Sequence[Row], functions: Iterable[Function], arch: str) -> Iter
     for host in dict.fromkeys(row.host for row in rows):
         yield f"namespace {host} {{ RateKernel rate; LaunchKernel launch; }}"
     for row in rows:
-        used = braces(f"&function_{function.name}" for function in row.kernel.functions)
+        used = braces([*(f"&function_{f.name}" for f in row.kernel.functions), "nullptr"])
         yield f"static Function* const functions_{row.kernel.name}[] = {used};"
         yield from dtypes_of(row)
     yield "static const fmha_kernel table[] = {"

@@ -12,6 +12,7 @@ from manifest import Instance
 ARCHS = ("sm80", "sm90")
 # A manifest's names for the float dtypes, with their enumerators and their types in numeric.cuh.
 DTYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64"}
+FLOATS = tuple(DTYPES.values())
 ELEMENTS = {"fp16": "Float16", "bf16": "BFloat16", "fp32": "float", "fp64": "double"}
 
 
@@ -51,6 +52,7 @@ class Recipe:
     op: str
     archs: Sequence[str] = ARCHS
     kernel: Callable[[Instance, str], Kernel]
+    refuses: Sequence[str] = ()  # fields that it has no use for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +70,13 @@ def require_16_bits(instance: Instance) -> None:
 
 def attention_dtypes(dtype: str) -> dict[str, Sequence[str]]:
     """One dtype for q, k, v and out, and in the other operands whatever device/ can read."""
-    floats = ("FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64")
     integers = ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
     indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table", "q_offset")
     return {
         **dict.fromkeys(("q", "k", "v", "out"), (DTYPES[dtype],)),
-        **dict.fromkeys(("bias", "alibi_slopes", "sinks"), floats),
+        **dict.fromkeys(("bias", "alibi_slopes", "sinks"), FLOATS),
         **dict.fromkeys(indices, ("INT32", "INT64")),
+        "seed": ("INT64", "UINT64"),
         "mask": ("BOOL", *integers),
         "lse": ("FLOAT64" if dtype == "fp64" else "FLOAT32",),
     }

@@ -4,15 +4,15 @@
 // every term. Even rounded additions drift when the terms are alike.
 #pragma once
 
+#include "device/chains.hpp"
 #include "device/numeric.cuh"
 
 namespace fmha::cuda {
 
-// The terms that one accumulator takes before its loss nears the rounding of a result of type T.
 template <class T>
-constexpr int kChainTerms = std::is_same_v<T, BFloat16> ? 1 << 17
-                            : sizeof(T) == 2            ? 1 << 14
-                                                        : 1 << 11;
+constexpr int kChainTerms = chain_terms(std::is_same_v<T, BFloat16>  ? FMHA_BFLOAT16
+                                        : std::is_same_v<T, Float16> ? FMHA_FLOAT16
+                                                                     : FMHA_FLOAT32);
 
 // The total of the chains so far. As a member, it would take its whole object out of registers.
 template <class Real, int N>

@@ -28,6 +28,13 @@ FMHA_DEVICE Keys keys_seen_by_all(const Problem& p, int first, int last, int kv_
   return {visible_keys(p, last, kv_len).begin, visible_keys(p, first, kv_len).end};
 }
 
+// The rows at `diagonal` that see some key from first to last. May be reversed.
+FMHA_DEVICE Keys rows_seeing(const Problem& p, int first, int last, int diagonal, int q_len) {
+  const int64_t begin = first - p.window_right - diagonal,
+                end = last + p.window_left - diagonal + 1;
+  return {int(clamp_to(begin, 0, q_len)), int(clamp_to(end, 0, q_len))};
+}
+
 // One bit for each of this thread's first 32 columns that lie before `column`.
 FMHA_DEVICE uint32_t columns_before(int column) {
   const int own = min(max(column - first_column(), 0), 128);

@@ -113,6 +113,10 @@ FMHA_DEVICE Real load_real(const fmha_tensor& t, int64_t offset) {
   return with_floats(t, [&](auto* data) { return saturate_to<Real>(data[offset]); });
 }
 
+FMHA_DEVICE void store_real(const fmha_tensor& t, int64_t offset, double x) {
+  with_float_type(t.dtype, [&]<class T>(T) { static_cast<T*>(t.data)[offset] = narrow<T>(x); });
+}
+
 FMHA_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -2,15 +2,9 @@
 #pragma once
 
 #include "device/chains.cuh"
-#include "device/fragment.cuh"
+#include "device/scores.cuh"
 
 namespace fmha::cuda {
-
-// What a softmax is given.
-enum class ScoreForm {
-  kProducts,  // a positive scale is folded into the one multiply-add before the exponential
-  kLogits     // finished, and of any finite size
-};
 
 // What a thread has summed in earlier chains of keys, beside an accumulator of N elements.
 template <int N>
@@ -20,7 +14,7 @@ struct EarlierChains {
 };
 
 // Weights are about to be rounded to T. A step is `follow`, `rescale` and `exponentiate`.
-template <class T, ScoreForm kForm>
+template <class T, ScoreForm kForm, bool kDropout>
 class OnlineSoftmax {
   static constexpr bool kLogits = kForm == ScoreForm::kLogits;
 
@@ -119,9 +113,10 @@ class OnlineSoftmax {
   static constexpr bool kFloat16 = std::is_same_v<T, Float16>;
   // A key that outweighs the reference by more than T's precision can be all of the output, which
   // is exact only if that key's weight is. It therefore becomes the reference.
-  static constexpr int kHeadroomBits = kFloat16 ? 13 : 10;
+  static constexpr int kHeadroomBits = !kFloat16 ? 10 : kDropout ? 8 : 13;
   // Sums of bfloat16 values can reach float32's limit, so their weights are lowered to 1 at most.
-  static constexpr int kLoweredBits = kFloat16 ? 0 : kHeadroomBits;
+  // Dropout's factor of up to 2^8 would magnify float16's subnormals, so there they are raised.
+  static constexpr int kLoweredBits = !kFloat16 ? kHeadroomBits : kDropout ? -7 : 0;
 
   template <int N>
   static FMHA_DEVICE float row_max(const float (&s)[N], int row) {

@@ -1,18 +1,37 @@
 // An attention problem as GPU functions receive it, in a `__grid_constant__` parameter.
 #pragma once
 
+#include "fmha/dropout.hpp"
 #include "fmha/lengths.hpp"
 
 namespace fmha::cuda {
 
+// The two kinds of token.
+enum class Tokens { kQueries, kKeys };
+
 struct Problem : fmha_attention {
-  float scale_f32, softcap_f32, scale_over_softcap;
+  float scale_f32, scale_log2e, softcap_f32, scale_over_softcap;
   int32_t heads_per_kv_head;
   int32_t adds_terms;  // a bias or ALiBi
+  float dropout_scale_f32;
+  double dropout_scale;
+  Dropout dropout;
 
-  // Rows of `out` that belong to no sequence.
-  FMHA_INLINE bool may_have_padding() const {
-    return present(seqstart_q) || present(q_eff_lens) || max_q_len != q.shape[2];
+  FMHA_INLINE const fmha_tensor& tensor(Tokens t) const { return t == Tokens::kKeys ? k : q; }
+  FMHA_INLINE const fmha_tensor& starts(Tokens t) const {
+    return t == Tokens::kKeys ? seqstart_k : seqstart_q;
+  }
+  FMHA_INLINE int64_t longest(Tokens t) const {
+    return t == Tokens::kKeys ? max_kv_len : max_q_len;
+  }
+  FMHA_INLINE Span span(Tokens t, int64_t sequence) const {
+    return t == Tokens::kKeys ? key_span(*this, sequence) : query_span(*this, sequence);
+  }
+
+  // Tokens that belong to no sequence.
+  FMHA_INLINE bool may_have_padding(Tokens t) const {
+    return present(starts(t)) || present(t == Tokens::kKeys ? kv_eff_lens : q_eff_lens) ||
+           longest(t) != tensor(t).shape[2];
   }
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/alibi.cuh"
-#include "device/fragment.cuh"
+#include "device/places.cuh"
 #include "device/precision.cuh"
 #include "device/problem.hpp"
 
@@ -79,42 +79,29 @@ struct ScoreSteps<Exact<Real>> {
   }
 };
 
-// How a thread's scores `s` lie among its rows and keys: as in a fragment,
-struct InFragment {
-  static constexpr bool kInPairs = true;  // of neighbouring keys
-  static FMHA_DEVICE constexpr int row(int i) { return row_of(i); }
-  static FMHA_DEVICE constexpr int column(int i) { return column_of(i); }
-};
-
-// or at even steps along one row.
-template <int kStep>
-struct AlongRow {
-  static constexpr bool kInPairs = false;
-  static FMHA_DEVICE constexpr int row(int) { return 0; }
-  static FMHA_DEVICE constexpr int column(int i) { return i * kStep; }
-};
-
-// `first` is the key of s[0], and keys from `end` on are not read.
+// `first` is the key of s[0], and keys from `end` on, which must be positive, are not read.
 struct ScoreKeys {
   int first, end;
 };
 
-template <class Steps, class Places, class Real, int N, int kRows, class T>
-FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride,
-                          const RowOptions<Real> (&rows)[kRows], ScoreKeys keys) {
+template <class Steps, class Places, class Real, int N, class Rows, class T>
+FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride, const Rows& rows,
+                          ScoreKeys keys) {
   const auto add = [&](int i, T term) { s[i] = Steps::biased(s[i], saturate_to<Real>(term)); };
-  const T* starts[kRows];
-  uintptr_t addresses = 0;
+  const auto start = [&](int row) { return bias + rows[row].bias_offset + keys.first * stride; };
+  if constexpr (!Places::kInPairs) {
+    // Keys past the end repeat the last, since loads behind branches would wait for each other.
 #pragma unroll
-  for (int row = 0; row < kRows; ++row) {
-    starts[row] = bias + rows[row].bias_offset + keys.first * stride;
-    addresses |= reinterpret_cast<uintptr_t>(starts[row]);
-  }
-  if constexpr (Places::kInPairs && sizeof(T) <= 4) {
+    for (int i = 0; i < N; ++i) {
+      add(i, start(Places::row(i))[min(Places::column(i), keys.end - 1 - keys.first) * stride]);
+    }
+  } else {
+    const T* starts[] = {start(0), start(1)};
     struct alignas(2 * sizeof(T)) Pair {
       T first, second;
     };
-    if (stride == 1 && Places::column(N - 1) < keys.end - keys.first &&
+    const auto addresses = uintptr_t(starts[0]) | uintptr_t(starts[1]);
+    if (sizeof(T) <= 4 && stride == 1 && Places::column(N - 1) < keys.end - keys.first &&
         addresses % sizeof(Pair) == 0) {
 #pragma unroll
       for (int i = 0; i < N; i += 2) {
@@ -125,18 +112,20 @@ FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride,
       }
       return;
     }
-  }
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    const int column = Places::column(i);
-    if (column < keys.end - keys.first) add(i, starts[Places::row(i)][column * stride]);
+    for (int i = 0; i < N; ++i) {
+      const int column = Places::column(i);
+      if (column < keys.end - keys.first) add(i, starts[Places::row(i)][column * stride]);
+    }
   }
 }
 
 // Turns q.k products into logits. Hiding keys, those past the end too, is left to the caller.
-template <class Precision, class Places, class Real, int N, int kRows>
-FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
-                               const RowOptions<Real> (&rows)[kRows], ScoreKeys keys) {
+// `rows[r]` are the RowOptions of the thread's row r. `when_capped` sees the scores right after a
+// softcap.
+template <class Precision, class Places, class Real, int N, class Rows, class WhenCapped>
+FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p, const Rows& rows, ScoreKeys keys,
+                               WhenCapped when_capped) {
   using Steps = ScoreSteps<Precision>;
   const auto apply_bias = [&] {
     if (!present(p.bias)) return;
@@ -147,6 +136,7 @@ FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
 
   if (Steps::softcap(p) > 0) {
     Steps::scale_and_cap(s, p);
+    when_capped();
   } else {
 #pragma unroll
     for (Real& x : s) x *= Steps::scale(p);
@@ -163,5 +153,16 @@ FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p,
   }
   if constexpr (Steps::kAddsBiasLast) apply_bias();
 }
+
+template <class Precision, class Places, class Real, int N, class Rows>
+FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p, const Rows& rows, ScoreKeys keys) {
+  apply_options<Precision, Places>(s, p, rows, keys, [] {});
+}
+
+// What a softmax is given.
+enum class ScoreForm {
+  kProducts,  // a positive scale is folded into the one multiply-add before the exponential
+  kLogits     // finished, and of any finite size
+};
 
 }  // namespace fmha::cuda

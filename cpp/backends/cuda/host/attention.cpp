@@ -1,30 +1,42 @@
 #include "host/attention.hpp"
 
-#include "host/operands.hpp"
+#include <algorithm>
+#include <numbers>
 
 namespace fmha::cuda {
 
-bool stage(const fmha_attention& attention, fmha_call* call, Problem& p) {
-  static_cast<fmha_attention&>(p) = attention;
+bool stage(const fmha_problem& problem, fmha_call* call, Problem& p) {
+  static_cast<fmha_attention&>(p) = problem.attention;
   p.scale_f32 = static_cast<float>(p.scale);
+  p.scale_log2e = p.scale_f32 * std::numbers::log2e_v<float>;
   p.softcap_f32 = static_cast<float>(p.softcap);
   p.scale_over_softcap = p.softcap > 0 ? static_cast<float>(p.scale / p.softcap) : 0;
-  p.heads_per_kv_head = static_cast<int32_t>(p.q.shape[1] / p.k.shape[1]);
+  p.heads_per_kv_head = static_cast<int32_t>(p.q.shape[1] / std::max<int64_t>(p.k.shape[1], 1));
   p.adds_terms = present(p.bias) || present(p.alibi_slopes);
+  p.dropout = dropout_of(problem);
+  p.dropout_scale = p.dropout.scale<double>();
+  p.dropout_scale_f32 = p.dropout.scale<float>();
   if (p.k.shape[0] == 0) p.max_kv_len = 0;  // an empty pool, whatever the lengths on the GPU say
   return upload_operands<fmha_attention>(p, call);
 }
 
-int32_t accept_aligned_rows(const fmha_attention& a, fmha_message* why) {
-  return accept_all_with_channels(a, [&](const char* name, const fmha_tensor& t) {
-    const int piece = 16 / element_size(t.dtype);
-    if (t.shape[3] % piece) {
-      return FMHA_DECLINE(why, "the head dim of %s, %d, is not a multiple of %d", name,
-                          int(t.shape[3]), piece);
-    }
-    if (has_aligned_rows(t)) return 1;
-    return FMHA_DECLINE(why, "the rows of %s are not contiguous and aligned to 16 bytes", name);
-  });
+int32_t accept_aligned(const char* name, const fmha_tensor& t, fmha_message* why) {
+  const int piece = 16 / element_size(t.dtype);
+  if (t.shape[3] % piece) {
+    return FMHA_DECLINE(why, "the head dim of %s, %d, is not a multiple of %d", name,
+                        int(t.shape[3]), piece);
+  }
+  if (has_aligned_rows(t)) return 1;
+  return FMHA_DECLINE(why, "the rows of %s are not contiguous and aligned to 16 bytes", name);
+}
+
+int32_t accept_scale(const fmha_kernel* kernel, const fmha_attention& a, fmha_message* why) {
+  if (kernel->features & FMHA_BIAS || (a.scale >= 1e-30 && a.scale <= 1e30)) return 1;
+  return FMHA_DECLINE(why, "needs a positive scale from 1e-30 to 1e30, not %g", a.scale);
+}
+
+int32_t accept_only_dropout(const fmha_problem& problem, fmha_message* why) {
+  return problem.features & FMHA_DROPOUT ? 1 : FMHA_DECLINE(why, "is only for calls with dropout");
 }
 
 }  // namespace fmha::cuda

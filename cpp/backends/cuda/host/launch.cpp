@@ -31,6 +31,18 @@ fmha_status load(Function& function, int device, fmha_message* error) {
 
 bool is_for_hopper(const fmha_kernel* kernel) { return !strcmp(kernel->arch, "sm90"); }
 
+int32_t fits_shared_memory(const fmha_kernel* kernel, const fmha_device_info* device,
+                           fmha_message* why) {
+  const uint32_t limit =
+      device_attribute(device->index, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  for (auto* function = static_cast<Function* const*>(kernel->instance); *function; ++function) {
+    if ((*function)->shared_bytes <= limit) continue;
+    return FMHA_DECLINE(why, "needs %u bytes of shared memory, and %s has %u",
+                        (*function)->shared_bytes, device->name, limit);
+  }
+  return 1;
+}
+
 fmha_status enqueue(Function& function, const Grid& grid, const void* params, const fmha_call* call,
                     fmha_message* error) {
   const int device = call->device->index;

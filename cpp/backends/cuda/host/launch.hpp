@@ -19,13 +19,17 @@ struct Function {
   std::atomic<CUfunction> loaded[kMaxDevices];
 };
 
-// A kernel's functions are in the order that its recipe gave.
+// A kernel's functions are in the order that its recipe gave, and a null ends them.
 inline Function& function_of(const fmha_kernel* kernel, int index = 0) {
   return *static_cast<Function* const*>(kernel->instance)[index];
 }
 
 // Such a kernel outranks its sm80 twin, which the driver would have to compile from PTX.
 bool is_for_hopper(const fmha_kernel* kernel);
+
+// Declines, returning 0, a kernel with a function that needs more than a block has on this card.
+int32_t fits_shared_memory(const fmha_kernel* kernel, const fmha_device_info* device,
+                           fmha_message* why);
 
 struct Grid {
   uint32_t blocks[3] = {1, 1, 1};

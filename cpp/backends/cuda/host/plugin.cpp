@@ -15,7 +15,8 @@ int32_t runs_on(const fmha_kernel* kernel, const fmha_device_info* device, fmha_
   if (exact ? found == needed : found >= needed) {
     // A later generation runs the PTX, which no driver older than its compiler can read.
     const bool has_machine_code = found / 10 == needed / 10;
-    return has_machine_code || driver_supports(CUDA_VERSION, "its PTX for this card", why);
+    return (has_machine_code || driver_supports(CUDA_VERSION, "its PTX for this card", why)) &&
+           fits_shared_memory(kernel, device, why);
   }
   return FMHA_DECLINE(why, "needs %s%s, and %s is %s", kernel->arch, exact ? "" : " or newer",
                       device->name, device->arch);

@@ -30,11 +30,11 @@ int64_t tiles_of(const Partition& partition) {
 }
 
 void choose_tiles(const fmha_attention& p, Partition& partition) {
-  const int64_t group = group_of(p), rows = partition.tile_rows;
+  const int64_t group = partition.group.value, rows = partition.tile_rows;
   const int64_t per_sequence = ceil_div(p.max_q_len * group, rows);
   const int64_t concatenated = p.q.shape[2] * group / rows + p.sequences;
   partition.concatenated = present(p.seqstart_q) && concatenated < per_sequence * p.sequences;
-  partition.streams = p.k.shape[1] * (partition.concatenated ? 1 : p.sequences);
+  partition.streams = partition.groups.value * (partition.concatenated ? 1 : p.sequences);
   partition.tiles_per_stream = partition.concatenated ? concatenated : per_sequence;
   partition.partial_rows = std::min(rows, p.max_q_len * group);
 }
@@ -79,9 +79,15 @@ void choose_splits(const fmha_attention& p, int64_t multiprocessors, int64_t res
   partition.least_keys_per_split = least_keys;
 }
 
-Partition divide(const fmha_kernel* kernel, const fmha_attention& a,
+Partition divide(const fmha_kernel* kernel, const fmha_problem& problem,
                  const fmha_device_info* device) {
+  const fmha_attention& a = problem.attention;
   Partition partition{};
+  // Dropout draws for neighbouring rows of one head.
+  const int64_t group = problem.features & FMHA_DROPOUT ? 1 : group_of(a);
+  partition.group = Divisor::of(group);
+  partition.groups = Divisor::of(a.q.shape[1] / group);
+  partition.groups_per_kv_head = Divisor::of(group_of(a) / group);
   partition.tile_rows = kernel->tile[0];
   partition.tile_keys = kernel->tile[1];
   choose_tiles(a, partition);
@@ -123,13 +129,14 @@ int64_t typical_rows(const fmha_attention& a) {
 
 int32_t accept_counts(const fmha_attention& a, fmha_message* why) {
   const double rows = double(a.q.shape[0]) * a.q.shape[1] * a.q.shape[2];
-  const double count = rows + double(a.sequences) * a.k.shape[1];
+  const double count = rows + double(a.sequences) * a.q.shape[1];
   if (count <= 2e9) return 1;
   return FMHA_DECLINE(why, "the rows and heads of all sequences number %.3g, more than 2e9", count);
 }
 
-bool overfills(const fmha_kernel* kernel, const fmha_attention& a, const fmha_device_info* device) {
-  const Partition partition = divide(kernel, a, device);
+bool overfills(const fmha_kernel* kernel, const fmha_problem& problem,
+               const fmha_device_info* device) {
+  const Partition partition = divide(kernel, problem, device);
   return tiles_of(partition) * partition.splits.value > kBlocksToFill * device->multiprocessors;
 }
 
@@ -139,12 +146,10 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   const int64_t multiprocessors = call->device->multiprocessors;
   Params params;
   auto& [p, partition] = params;
-  if (!stage(problem->attention, call, p)) return FMHA_OUT_OF_MEMORY;
+  if (!stage(*problem, call, p)) return FMHA_OUT_OF_MEMORY;
 
-  partition = divide(kernel, p, call->device);
+  partition = divide(kernel, *problem, call->device);
   choose_sections(p, partition);
-  partition.kv_heads = Divisor::of(p.k.shape[1]);
-  partition.group = Divisor::of(p.heads_per_kv_head);
   partition.page_size = Divisor::of(clamp_to(p.k.shape[2], 1, INT32_MAX));
   partition.reads_lengths = has_index_arrays(problem->attention);
   const int64_t tiles = tiles_of(partition), splits = partition.splits.value;
@@ -152,7 +157,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   partition.keys_to_prefetch =
       std::min<int64_t>(kPrefetchBytes / (tiles * splits * key_bytes(p) + 1), 1024);
   if (splits > 1 && !prepare_to_combine(p, call, partition)) return FMHA_OUT_OF_MEMORY;
-  if (p.may_have_padding()) {
+  if (p.may_have_padding(Tokens::kQueries)) {
     partition.padding_blocks = std::min(multiprocessors, ceil_div(p.q.shape[0] * p.q.shape[2], 16));
   }
 

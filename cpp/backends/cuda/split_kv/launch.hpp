@@ -12,7 +12,7 @@ int64_t typical_rows(const fmha_attention& attention);
 int32_t accept_counts(const fmha_attention& attention, fmha_message* why);
 
 // Whether the kernel would have more blocks than it takes to keep the memory busy.
-bool overfills(const fmha_kernel* kernel, const fmha_attention& attention,
+bool overfills(const fmha_kernel* kernel, const fmha_problem& problem,
                const fmha_device_info* device);
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,

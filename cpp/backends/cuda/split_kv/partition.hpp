@@ -11,7 +11,7 @@ namespace fmha::cuda::split_kv {
 
 struct Partition {
   int32_t tile_rows, tile_keys;
-  // A stream is a run of rows: one KV head of one sequence, or of all of them if `concatenated`.
+  // A stream is a run of rows: one group of one sequence, or of all of them if `concatenated`.
   int32_t streams, tiles_per_stream;
   int32_t concatenated;
   int32_t reads_lengths;  // from global memory, to find a block's work
@@ -23,7 +23,9 @@ struct Partition {
   Divisor splits;          // at most; a tile with few keys uses fewer
   // A section is the streams that run together, because their keys fit in the L2 cache.
   Divisor section_streams, last_section_streams, section_blocks;
-  Divisor kv_heads, group, page_size;
+  // A group is the heads that are interleaved: all that share a KV head or, with dropout, one.
+  Divisor group, groups, groups_per_kv_head;
+  Divisor page_size;
 
   // What the splits leave to be combined, by [tile, row, split].
   int32_t partial_rows;

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "device/alibi.cuh"
+#include "device/dropout.cuh"
 #include "device/masking.cuh"
 #include "device/overlap.cuh"
 #include "device/padding.cuh"
 #include "device/row_total.cuh"
+#include "device/search.cuh"
 #include "split_kv/partition.hpp"
 
 namespace fmha::cuda::split_kv {
@@ -22,7 +24,7 @@ FMHA_DEVICE const fmha_tensor& tensor_of(const Problem& p, Side side) {
 }
 
 struct Work {
-  int tile, sequence, kv_head;
+  int tile, sequence, group;
   Span q;
   const void* origins[2];  // of this head on each Side: at key 0, or in page 0 of a pool
   int diagonal, kv_len;
@@ -37,7 +39,7 @@ struct Work {
   FMHA_DEVICE Row row(const Partition& partition, int r) const {
     const int member = first_member + min(r, rows - 1);
     const int step = partition.group.quotient(member);
-    return {(kv_head - step) * int(partition.group.value) + member, first_index + step};
+    return {(group - step) * int(partition.group.value) + member, first_index + step};
   }
 
   FMHA_DEVICE RowPosition position(Row row) const { return {row.index + diagonal, kv_len}; }
@@ -57,9 +59,11 @@ struct Work {
   template <class Precision, class Real>
   FMHA_DEVICE RowTotal<Real> close(const Problem& p, Row row, PartialSoftmax<Real> keys) const {
     using Closer = RowCloser<Precision>;
-    if (!Closer::is_needed(p)) return {.factor = Closer::plain_factor(keys.sum)};
+    const Real boost = dropout_scale<Real>(p);
+    if (!Closer::is_needed(p)) return {.factor = boost * Closer::plain_factor(keys.sum)};
     const Closer closer(p, row.head, slope_of<typename Precision::Wide>(p, sequence, row.head));
-    return closer.total(keys, position(row).distance_to_keys());
+    const RowTotal<Real> total = closer.total(keys, position(row).distance_to_keys());
+    return {boost * total.factor, total.lse};
   }
 
   FMHA_DEVICE int64_t partial_index(const Partition& partition, int r) const {
@@ -71,20 +75,8 @@ struct Work {
 FMHA_DEVICE int first_tile_of(const Params& params, int sequence) {
   const Problem& p = params.problem;
   const int start = clamp_to(load_index(p.seqstart_q, sequence), 0, p.q.shape[2]);
-  return (start * p.heads_per_kv_head >> (__ffs(params.partition.tile_rows) - 1)) + sequence;
-}
-
-FMHA_DEVICE int sequence_holding(const Params& params, int tile) {
-  int low = 0, high = params.problem.sequences - 1;
-  while (low < high) {
-    const int middle = high - (high - low) / 2;
-    if (first_tile_of(params, middle) <= tile) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  return low;
+  return (start * params.partition.group.value >> (__ffs(params.partition.tile_rows) - 1)) +
+         sequence;
 }
 
 // The lengths are known only on the GPU, so this is where a tile's keys are shared out.
@@ -108,10 +100,11 @@ FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
   Work work;
   work.tile = stream * partition.tiles_per_stream + tile;
   work.split = split;
-  work.sequence = partition.kv_heads.quotient(stream);
-  work.kv_head = partition.kv_heads.remainder(stream);
+  work.sequence = partition.groups.quotient(stream);
+  work.group = partition.groups.remainder(stream);
   if (partition.concatenated) {
-    work.sequence = sequence_holding(params, tile);
+    work.sequence =
+        last_starting_by(tile, p.sequences, [&](int i) { return first_tile_of(params, i); });
     tile -= first_tile_of(params, work.sequence);
   }
   work.q = query_span(p, work.sequence);
@@ -119,12 +112,13 @@ FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
   const int q_len = work.q.length, kv_len = k.length;
 
   const int64_t batch = present(p.page_table) ? 0 : k.batch;
+  const int kv_head = partition.groups_per_kv_head.quotient(work.group);
   work.origins[kKeySide] =
-      static_cast<const T*>(p.k.data) + offset_of(p.k, batch, work.kv_head, k.start);
+      static_cast<const T*>(p.k.data) + offset_of(p.k, batch, kv_head, k.start);
   work.origins[kValueSide] =
-      static_cast<const T*>(p.v.data) + offset_of(p.v, batch, work.kv_head, k.start);
+      static_cast<const T*>(p.v.data) + offset_of(p.v, batch, kv_head, k.start);
 
-  const int all_rows = q_len * p.heads_per_kv_head;
+  const int all_rows = q_len * partition.group.value;
   const int first_row =
       tile < 0 ? all_rows : min(int64_t{tile} * partition.tile_rows, int64_t{all_rows});
   work.rows = min(all_rows - first_row, partition.tile_rows);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/chains.cuh"
+#include "device/dropout.cuh"
 #include "device/scores.cuh"
 #include "general/shared/panel.cuh"
 #include "split_kv/work.cuh"
@@ -20,6 +21,7 @@ class Kernel {
   using Partial = PartialSoftmax<Real>;
   static constexpr int M = kRows / 16, kKeys = kWidth, kTeam = kThreads / kRows;
   static constexpr int kOwnKeys = kKeys / kTeam;  // of a tile, for each member of a team
+  using Places = AlongRows<kOwnKeys, kTeam>;
   static constexpr int kPanels = (kDimV + kWidth - 1) / kWidth;
 
   struct Shared {
@@ -169,8 +171,7 @@ class Kernel {
     Real s[kOwnKeys], top = -kInfinity;
 #pragma unroll
     for (int i = 0; i < kOwnKeys; ++i) s[i] = own[i * kTeam];
-    apply_options<Exact<Real>, AlongRow<kTeam>>(s, p_, options,
-                                                {.first = first, .end = visible.end});
+    apply_options<Exact<Real>, Places>(s, p_, options, {.first = first, .end = work_.keys.end});
 #pragma unroll
     for (int i = 0; i < kOwnKeys; ++i) {
       if (!(seen >> i & 1)) s[i] = -kInfinity;
@@ -181,7 +182,12 @@ class Kernel {
 
     Real sum = 0;
 #pragma unroll
-    for (int i = 0; i < kOwnKeys; ++i) sum += own[i * kTeam] = softmax_.weight(s[i]);
+    for (Real& x : s) sum += x = softmax_.weight(x);
+    if (p_.dropout.is_on()) {
+      Kept<Places, kOwnKeys>(p_, {work_.sequence, row.head, row.index, first}).drop(s);
+    }
+#pragma unroll
+    for (int i = 0; i < kOwnKeys; ++i) own[i * kTeam] = s[i];
     softmax_.sum += across_team(sum, [](Real a, Real b) { return a + b; });
   }
 

@@ -7,7 +7,7 @@ from split_kv.functions import combine
 FEATURES = (
     *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
     *("CAUSAL", "WINDOW", "Q_OFFSET", "MASK"),
-    *("BIAS", "ALIBI", "SOFTCAP", "SINKS", "LSE"),
+    *("BIAS", "ALIBI", "SOFTCAP", "SINKS", "LSE", "DROPOUT"),
 )
 THREADS = 256
 OUTPUTS_PER_BLOCK = 64 * THREADS  # what the registers hold

@@ -25,4 +25,4 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     )
 
 
-RECIPES = [Recipe(family="general", op="matmul", kernel=kernel)]
+RECIPES = [Recipe(family="general", op="matmul", kernel=kernel, refuses=("dropout",))]

@@ -17,6 +17,7 @@ struct Shape {
   int warps;
   int stages;    // buffers for each of k and v
   bool options;  // if not: a positive scale, and no pages, mask, bias, ALiBi or softcap
+  bool dropout;
 };
 
 template <class T, Shape kShape>
@@ -39,7 +40,8 @@ class Kernel {
   using KeyTile = Tile<kKeys, kDim>;
   using ValueTile = Tile<kKeys, kDimV>;
   using Results = WarpResults<kWarps, kDimV / 2>;
-  using Softmax = OnlineSoftmax<T, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts>;
+  using Softmax =
+      OnlineSoftmax<T, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, kShape.dropout>;
   using Scores = float[M][kWarpKeys / 2];
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 
@@ -204,6 +206,14 @@ class Kernel {
     // No branch parts the exponentials from the next product, so the two overlap.
 #pragma unroll
     for (int m = 0; m < M; ++m) softmax_[m].exponentiate(scores[m]);
+    if constexpr (kShape.dropout) {
+#pragma unroll
+      for (int m = 0; m < M; ++m) {
+        const int row = work_.first_index + warp_row() + 16 * m + first_row();
+        const Corner corner{work_.sequence, work_.group, row, key + first_column()};
+        Kept<InFragment, kWarpKeys / 2>(p_, corner).drop(scores[m]);
+      }
+    }
   }
 
   FMHA_DEVICE void multiply_values(const Scores& weights, ValueTile values) {

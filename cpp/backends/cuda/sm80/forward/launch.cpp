@@ -1,9 +1,6 @@
 // Choosing and launching the mma.sync attention kernels, decode included.
 #include "split_kv/launch.hpp"
 
-#include <algorithm>
-#include <cstdlib>
-
 #include "sm80/shared/limits.hpp"
 
 namespace fmha::cuda::sm80::forward {
@@ -12,14 +9,10 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
              fmha_message* why) {
   const fmha_attention& a = problem->attention;
   if (!accept_aligned_rows(a, why) || !split_kv::accept_counts(a, why)) return 0;
-  const long long stride = std::max(std::abs(a.k.stride[2]), std::abs(a.v.stride[2]));
-  if (stride > kLongestStride) {
-    return FMHA_DECLINE(why, "keys or values lie %lld elements apart, more than 2^30 - 1", stride);
-  }
+  if (!accept_stride("k", a.k, why) || !accept_stride("v", a.v, why)) return 0;
   const bool has_options = kernel->features & FMHA_BIAS;
-  if (!has_options && !(a.scale >= 1e-30 && a.scale <= 1e30)) {
-    return FMHA_DECLINE(why, "the scale, %g, is not from 1e-30 to 1e30", a.scale);
-  }
+  if (!accept_scale(kernel, a, why)) return 0;
+  if (kernel->features & FMHA_DROPOUT && !accept_only_dropout(*problem, why)) return 0;
   // A tile that holds all of a KV head's rows reads its keys once, and memory is then the limit.
   const int rows = kernel->tile[0];
   const int fit = is_for_hopper(kernel) - (kernel->head_dim + kernel->head_dim_v) / 16;
@@ -27,7 +20,7 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
     // With many blocks, small ones that share a multiprocessor beat those that load further ahead.
     const bool is_small = function_of(kernel).resident_blocks > 3;
     return (rows == 16 ? 490 : 440) + fit +
-           2 * (is_small == split_kv::overfills(kernel, a, device));
+           2 * (is_small == split_kv::overfills(kernel, *problem, device));
   }
   return (rows == 16 ? 95 : has_options ? 140 : 180) + fit;
 }

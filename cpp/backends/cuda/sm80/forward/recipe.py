@@ -15,11 +15,11 @@ from records import (
     initialiser,
     require_16_bits,
 )
+from sm80.shared.parts import MULTIPROCESSOR_BYTES, tile_bytes
 from split_kv.functions import combine
 
 # Shared memory for a block on the smallest card that a library serves, less the kernel's own.
 BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
-MULTIPROCESSOR_BYTES = {"sm80": 164 * 1024, "sm90": 228 * 1024}
 FEATURES = ("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE")
 OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP", "PAGED")
 
@@ -31,10 +31,6 @@ def head_dims(instance: Instance) -> tuple[int, int]:
         if not value or value % 32 or value > 256:
             raise instance.error(field, "expected a multiple of 32, up to 256")
     return dim, dims["head_dim_v"]
-
-
-def tile_bytes(rows: int, columns: int) -> int:
-    return rows * -(-columns // 64) * 128
 
 
 def attention(
@@ -57,8 +53,17 @@ def attention(
     dims = f"d{dim}" if dim == dim_v else f"d{dim}v{dim_v}"
     name = f"{label}_{dtype}_{dims}_{rows}x{keys}_s{stages}"
     name += "_options" if options and label != "decode" else ""
+    dropout = bool(instance["dropout"])
+    name += "_dropout" * dropout
     shape = initialiser(
-        d=dim, dv=dim_v, rows=rows, keys=keys, warps=warps, stages=stages, options=options
+        d=dim,
+        dv=dim_v,
+        rows=rows,
+        keys=keys,
+        warps=warps,
+        stages=stages,
+        options=options,
+        dropout=dropout,
     )
     attend = Function(
         name=name,
@@ -77,7 +82,7 @@ def attention(
         tile=(rows, keys, dim),
         pipeline="qr" if stages == 1 else "qr_async",
         functions=(attend, combine(dtype)),
-        features=FEATURES + OPTIONS if options else FEATURES,
+        features=FEATURES + OPTIONS * options + ("DROPOUT",) * dropout,
     )
 
 
@@ -99,5 +104,5 @@ def decode(instance: Instance, arch: str) -> Kernel:
 
 RECIPES = [
     Recipe(family="sm80", op="attention", kernel=many_rows),
-    Recipe(family="decode", op="attention", kernel=decode),
+    Recipe(family="decode", op="attention", kernel=decode, refuses=("dropout",)),
 ]

@@ -27,4 +27,4 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     )
 
 
-RECIPES = [Recipe(family="sm80", op="matmul", kernel=kernel)]
+RECIPES = [Recipe(family="sm80", op="matmul", kernel=kernel, refuses=("dropout",))]

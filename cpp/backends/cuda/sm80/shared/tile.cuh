@@ -6,6 +6,12 @@
 
 namespace fmha::cuda::sm80 {
 
+// One fragment, as the products below take it.
+template <int N>
+FMHA_DEVICE auto& as_row(float (&fragment)[N]) {
+  return reinterpret_cast<float (&)[1][N]>(fragment);
+}
+
 // Panels of 64 columns, one after another. A row's eight 16-byte pieces are permuted by the row's
 // low bits, so that neither eight pieces of a row nor one piece of eight rows share a bank.
 template <int kRows, int kColumns>
@@ -72,14 +78,18 @@ struct Tile {
     }
   }
 
-  // sum += left * this[first_row + 16 * step : first_row + 16 * step + 16, : 2 N]
+  // sum += left * this[first_row + 16 * step : first_row + 16 * step + 16, column : column + 2 N],
+  // where `column` is a multiple of 2 N.
   template <class T, int M, int N>
   FMHA_DEVICE void multiply(float (&sum)[M][N], const uint32_t (&left)[M][4], int first_row,
-                            int step) const {
+                            int step, unsigned column = 0) const {
+    const Tile from{address + column / 64 * kRows * 128};
+    const int own_piece = lane() / 16 + (N < 32 ? column % 64 / 8 : 0);
 #pragma unroll
     for (int n = 0; n < N / 8; ++n) {
       uint32_t right[4];
-      load_transposed_matrices(right, at(first_row + lane() % 16, lane() / 16, 16 * step, 2 * n));
+      load_transposed_matrices(right,
+                               from.at(first_row + lane() % 16, own_piece, 16 * step, 2 * n));
       accumulate<T>(sum, n, left, right);
     }
   }

@@ -38,9 +38,8 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
     return accept_mappable(name, t, why);
   };
   if (!accept_aligned_rows(a, why) || !accept_all_with_channels(a, mappable)) return 0;
-  if (!options && !(a.scale > 1e-30 && a.scale < 1e30)) {
-    return FMHA_DECLINE(why, "needs a positive scale of ordinary size, not %g", a.scale);
-  }
+  if (!accept_scale(kernel, a, why)) return 0;
+  if (kernel->features & FMHA_DROPOUT && !accept_only_dropout(*problem, why)) return 0;
   if (box_rows(a, tile_keys(kernel)) < kSmallestBox) {
     return FMHA_DECLINE(why, "the page size, %d, is not a multiple of %d", int(a.k.shape[2]),
                         kSmallestBox);
@@ -57,7 +56,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
                    fmha_message* error) {
   const fmha_attention& a = problem->attention;
   Params params;
-  if (!stage(a, call, params.problem)) return FMHA_OUT_OF_MEMORY;
+  if (!stage(*problem, call, params.problem)) return FMHA_OUT_OF_MEMORY;
 
   const int key_rows = box_rows(a, tile_keys(kernel));
   FMHA_TRY(map_rows(a.q, 64, params.q, error, kernel->tile[2]));

@@ -40,7 +40,7 @@ struct Shape {
   int slots;         // tiles in the ring
   int staged;        // panels of output that each warp can hold in shared memory
   int early_scores;  // how many of a thread's scores are exponentiated under the product with v
-  bool q_in_registers, options;
+  bool q_in_registers, options, dropout;
 };
 
 template <class Element, Shape kShape>
@@ -50,6 +50,7 @@ struct Layout {
   static constexpr int kKeys = kShape.keys, kDepth = kShape.depth, kSlots = kShape.slots;
   static constexpr int kStaged = kShape.staged, kEarlyScores = kShape.early_scores;
   static constexpr bool kQInRegisters = kShape.q_in_registers, kOptions = kShape.options;
+  static constexpr bool kDropout = kShape.dropout;
   static constexpr int kSlotBytes = 2 * kKeys * (kD > kDv ? kD : kDv);
   static_assert(kSlots <= kJobsKept / 2);
 

@@ -2,6 +2,7 @@
 // into the next p while the tensor cores work.
 #pragma once
 
+#include "device/dropout.cuh"
 #include "sm90/forward/epilogue.cuh"
 #include "sm90/forward/logits.cuh"
 
@@ -62,7 +63,8 @@ class Consumer {
 
  private:
   using T = typename L::T;
-  using Softmax = OnlineSoftmax<T, L::kOptions ? ScoreForm::kLogits : ScoreForm::kProducts>;
+  using Softmax =
+      OnlineSoftmax<T, L::kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, L::kDropout>;
   using Slot = Cursor<L::kSlots>;
   static constexpr int kScores = L::kKeys / 2;
   // A job is best closed under the next one's first product. But that takes a copy of the code in
@@ -101,6 +103,9 @@ class Consumer {
 
   FMHA_DEVICE void close_job(const Job& job) {
     close_softmax<L>(softmax_, params_.problem, job, warp_row(job), factors_);
+    if constexpr (L::kDropout) {
+      for (float& factor : factors_) factor *= dropout_scale<float>(params_.problem);
+    }
   }
 
   template <StepKind kKind>
@@ -122,6 +127,7 @@ class Consumer {
     const bool bet = kKind.steady && softmax_.has_references();
     if (kKind.scores) {
       logits_.prefetch(params_, job(), thread_row(), step);
+      if constexpr (L::kDropout) draw(step);
       await_product<kKind.values ? 1 : 0>(s);  // p v may go on
     }
     shared_.ring.release(k_slot_);
@@ -173,6 +179,17 @@ class Consumer {
     shared_.ring.release(v_slot);
   }
 
+  FMHA_DEVICE void draw(uint32_t step) {
+    const int key = (step >> kTileShift) * L::kKeys + first_column();
+    kept_ = {params_.problem, {job().sequence, job().head, thread_row(), key}};
+    pin(kept_.words);
+  }
+
+  FMHA_DEVICE void pack_weights(float (&weights)[kScores]) {
+    if constexpr (L::kDropout) kept_.drop(weights);
+    pack_fragment<T>(weights, p_);
+  }
+
   // p is in use until its product ends, so the first weights wait in spare registers. With `bet`
   // nobody has looked for the maximum, and the step is done again if the weights grow too large.
   template <StepKind kKind>
@@ -185,13 +202,13 @@ class Consumer {
     if (kEarly > 0) next_step();
     await_values<kKind>(v_slot);
     softmax_.template weigh<kEarly, kScores>(s, weights, sums);
-    pack_fragment<T>(weights, p_);
+    pack_weights(weights);
 
     if (bet && winning && Softmax::within_headroom(sums)) return softmax_.add(sums);
     if (bet) {
       softmax_.follow(s, 0);  // or many weights just within the headroom would lose every bet
       softmax_.template weigh<0, kScores>(s, weights, sums);
-      pack_fragment<T>(weights, p_);
+      pack_weights(weights);
     }
     softmax_.add(sums);
     if (!first) softmax_.rescale(o_);
@@ -206,6 +223,7 @@ class Consumer {
   bool o_is_stale_ = false;  // the next product overwrites it
   Logits<L> logits_;
   Softmax softmax_;
+  Kept<InFragment, kScores> kept_;
   uint32_t q_[L::kD / 4], p_[kScores / 2];
   float o_[L::kDv / 2], factors_[2];
 };

@@ -13,6 +13,7 @@ from records import (
 from sm90.shared.parts import BARRIER_BYTES, PACK_MASK, STAGED_PANEL_BYTES, TILE_BYTES
 
 MOST_SLOTS = 8
+GENERATOR_REGISTERS = 16
 FEATURES = (
     *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
     *("CAUSAL", "WINDOW", "Q_OFFSET", "MASK"),
@@ -28,7 +29,7 @@ def dimensions(instance: Instance) -> tuple[int, int, tuple[int, int, int]]:
         if value not in (64, 128, 192, 256):
             raise instance.error(field, "expected 64, 128, 192 or 256")
     # Narrow heads spend most of their time in the softmax, which a third warpgroup hides.
-    best_rows = 192 if d == dv == 64 and not instance["options"] else 128
+    best_rows = 192 if d == dv == 64 and not (instance["options"] or instance["dropout"]) else 128
     best_keys = 128 if max(d, dv) <= 128 else 96 if d + dv <= 320 else 64
     rows, keys, depth = instance["tile"] or (best_rows, best_keys, 64)
     if rows not in (64, 128, 192) or keys not in (64, 96, 128) or depth not in (32, 64):
@@ -45,6 +46,8 @@ def spend_registers(instance: Instance) -> tuple[int, bool]:
         raise instance.error("tile", f"with head_dim_v = {dv} it does not fit in the registers")
     if instance["options"]:
         return keys // 4, False  # Scores are not kept there, so their weights take no room.
+    if instance["dropout"]:
+        spare -= GENERATOR_REGISTERS
     early = keys // 8 if keys // 8 <= spare else 0
     return early, depth == 64 and early + d // 4 <= spare
 
@@ -65,7 +68,7 @@ def spend_shared_memory(instance: Instance) -> tuple[int, int, int]:
 def kernel(instance: Instance, arch: str) -> Kernel:
     require_16_bits(instance)
     dtype, options = instance["dtype"], bool(instance["options"])
-    pipeline = instance["pipeline"] or "qr_async"
+    pipeline, dropout = instance["pipeline"] or "qr_async", bool(instance["dropout"])
     d, dv, tile = dimensions(instance)
     rows, keys, depth = tile
     slots, staged, shared = spend_shared_memory(instance)
@@ -81,10 +84,11 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         early_scores=early_scores,
         q_in_registers=q_in_registers,
         options=options,
+        dropout=dropout,
     )
 
     dims = f"d{d}" if d == dv else f"d{d}v{dv}"
-    suffix = "_qr" * (pipeline == "qr") + "_options" * options
+    suffix = "_qr" * (pipeline == "qr") + "_options" * options + "_dropout" * dropout
     attend = Function(
         name=f"{arch}_{dtype}_{dims}_{rows}x{keys}x{depth}{suffix}",
         header="sm90/forward/kernel.cuh",
@@ -102,7 +106,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         tile=tile,
         pipeline=pipeline,
         functions=(attend, PACK_MASK),
-        features=FEATURES + OPTIONS if options else FEATURES,
+        features=FEATURES + OPTIONS * options + ("DROPOUT",) * dropout,
         writes_to_host=True,
     )
 

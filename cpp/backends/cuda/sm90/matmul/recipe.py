@@ -32,4 +32,4 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     )
 
 
-RECIPES = [Recipe(family="sm90", op="matmul", archs=("sm90",), kernel=kernel)]
+RECIPES = [Recipe(family="sm90", op="matmul", archs=("sm90",), kernel=kernel, refuses=("dropout",))]

@@ -57,6 +57,15 @@ class Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
+  // One arrival from a converged warp. It has no branch, which could make the compiler fear
+  // divergence in a whole loop, and keep that loop's state out of the uniform registers.
+  FMHA_DEVICE void arrive_as_warp() {
+    asm volatile(
+        "{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\n"
+        "@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(address())
+        : "memory");
+  }
+
   FMHA_DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
                  "r"(bytes)
@@ -120,9 +129,7 @@ struct Ring {
   }
   FMHA_DEVICE void wait_until_free(Cursor<kSlots> at) { drained[at.slot].wait(at.lap ^ 1); }
   FMHA_DEVICE void wait_until_filled(Cursor<kSlots> at) { filled[at.slot].wait(at.lap); }
-  FMHA_DEVICE void release(Cursor<kSlots> at) {
-    if (elect()) drained[at.slot].arrive();
-  }
+  FMHA_DEVICE void release(Cursor<kSlots> at) { drained[at.slot].arrive_as_warp(); }
   FMHA_DEVICE void release(Cursor<kSlots> at, int blocks) {
     drained[at.slot].arrive_in_cluster(blocks);
   }

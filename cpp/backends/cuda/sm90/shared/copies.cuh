@@ -53,6 +53,57 @@ FMHA_DEVICE void load_panel(const RowMap& map, Coordinates at, int channel, uint
 #undef FMHA_LOAD_PANEL
 }
 
+FMHA_DEVICE void store_panel(const RowMap& map, Coordinates at, int channel, uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(
+          &map.map),
+      "r"(channel), "r"(at.row), "r"(at.fine), "r"(at.coarse), "r"(from)
+      : "memory");
+}
+
+FMHA_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Spares the L2 cache from writing back 128 bytes that will not be read again.
+FMHA_DEVICE void discard_line(void* line) {
+  asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
+// Runs of whole 16-byte pieces.
+FMHA_DEVICE void load_bytes(uint32_t to, const void* from, int bytes, Barrier& barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(barrier.address())
+      : "memory");
+}
+
+FMHA_DEVICE void store_bytes(void* to, uint32_t from, int bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from),
+               "r"(bytes)
+               : "memory");
+}
+
+FMHA_DEVICE void add_floats(void* to, uint32_t from, int bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(to),
+      "r"(from), "r"(bytes)
+      : "memory");
+}
+
+// What this thread has stored or added is in global memory.
+FMHA_DEVICE void wait_until_stored() {
+  commit_stores();
+  asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+// These order a thread's own accesses against those of the copy engine and the tensor cores.
+FMHA_DEVICE void fence_shared_for_copies() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+FMHA_DEVICE void fence_global_for_copies() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
 // Where this lane points for a 16 x 16 block of a warp's 16 rows, `block` from 0 to 3.
 FMHA_DEVICE uint32_t matrix_offset(int block) {
   return lane() % 16 * kPanelRowBytes + ((2 * block + lane() / 16) ^ lane() % 8) * 16;
@@ -78,18 +129,25 @@ FMHA_DEVICE void wait_for_stores() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
+// Writes a warp's packed fragment of 64 columns to its 16 rows of a panel.
+FMHA_DEVICE void stage_packed(const uint32_t (&x)[16], uint32_t to) {
+#pragma unroll
+  for (int i = 0; i < 16; i += 4) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     to + matrix_offset(i / 4)),
+                 "r"(x[i]), "r"(x[i + 1]), "r"(x[i + 2]), "r"(x[i + 3])
+                 : "memory");
+  }
+}
+
 // Narrows one panel of a warp's accumulator into shared memory.
 template <auto kPack, int N>
 FMHA_DEVICE void stage_panel(const float (&accumulator)[N], int panel, uint32_t to) {
+  const float* x = accumulator + 32 * panel;
+  uint32_t packed[16];
 #pragma unroll
-  for (int block = 0; block < 4; ++block) {
-    const float* x = accumulator + 32 * panel + 8 * block;
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     to + matrix_offset(block)),
-                 "r"(kPack(x[0], x[1])), "r"(kPack(x[2], x[3])), "r"(kPack(x[4], x[5])),
-                 "r"(kPack(x[6], x[7]))
-                 : "memory");
-  }
+  for (int i = 0; i < 16; ++i) packed[i] = kPack(x[2 * i], x[2 * i + 1]);
+  stage_packed(packed, to);
 }
 
 // Stores a warp's accumulator through its own kStaged panels of shared memory.
@@ -104,19 +162,15 @@ FMHA_DEVICE void store_rows(const float (&accumulator)[N], const RowMap& map, Ro
 #pragma unroll
     for (int i = 0; i < kStaged; ++i)
       stage_panel<kPack>(accumulator, first + i, staging + i * kStagedPanelBytes);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    fence_shared_for_copies();
     __syncwarp();
     if (elect()) {
 #pragma unroll
       for (int i = 0; i < kStaged; ++i) {
-        asm volatile(
-            "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::
-                "l"(&map.map),
-            "r"(channel + (first + i) * kPanelChannels), "r"(at.row), "r"(at.fine), "r"(at.coarse),
-            "r"(staging + i * kStagedPanelBytes)
-            : "memory");
+        store_panel(map, at, channel + (first + i) * kPanelChannels,
+                    staging + i * kStagedPanelBytes);
       }
-      asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+      commit_stores();
     }
   }
 }

@@ -1,0 +1,37 @@
+"""The backward kernels that take whatever the others decline."""
+
+from gradients.functions import Variant, backward_dtypes, functions
+from records import DTYPES, ELEMENTS, BuiltIn, Function, Kernel
+
+
+def kernel(arch: str, dtype: str) -> Kernel:
+    real, channels = (8, 64) if dtype == "fp64" else (4, 128)
+
+    def function(name: str, header: str, body: str) -> Function:
+        return Function(
+            name=f"general_{name}_{dtype}",
+            header=f"general/backward/{header}",
+            body=body,
+            threads=256,
+            resident_blocks=1,
+            shared_bytes=2 * 64 * (64 * real + 16),
+        )
+
+    element = ELEMENTS[dtype]
+    products = f"general::backward::Products<{element}>"
+    bias = function("bias_gradient", "products.cuh", f"gradients::BiasGradient<{products}>")
+    sweep = function("backward", "kernel.cuh", f"general::backward::Kernel<{element}, {channels}>")
+    return Kernel(
+        name=f"{arch}_{sweep.name}",
+        dtype=dtype,
+        dtypes=backward_dtypes(dtype),
+        features=Variant(options=True, dropout=False).features,
+        head_dim=1024,
+        head_dim_v=1024,
+        tile=(64, 64, channels),
+        pipeline="qr",
+        functions=functions(dtype, bias, sweep),
+    )
+
+
+RECIPES = [BuiltIn(op="attention_backward", kernels=lambda arch: [kernel(arch, d) for d in DTYPES])]

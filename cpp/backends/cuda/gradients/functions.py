@@ -1,0 +1,72 @@
+"""What the recipes of backward kernels have in common."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from manifest import Instance
+from records import DTYPES, ELEMENTS, FLOATS, Function, attention_dtypes, initialiser
+
+FEATURES = (
+    *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET"),
+    *("SINKS", "DETERMINISTIC"),
+)
+OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP")
+UNUSED_FIELDS = ("pipeline", "stages")
+
+
+class Variant(NamedTuple):
+    """As in weights.cuh: options bring dropout with them."""
+
+    options: bool
+    dropout: bool
+
+    @classmethod
+    def of(cls, instance: Instance) -> "Variant":
+        options = bool(instance["options"])
+        return cls(options, bool(instance["dropout"]) and not options)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return FEATURES + OPTIONS * self.options + ("DROPOUT",) * any(self)
+
+    @property
+    def suffix(self) -> str:
+        return "_options" * self.options + "_dropout" * self.dropout
+
+    def __str__(self) -> str:
+        return initialiser(**self._asdict())
+
+
+def backward_dtypes(dtype: str) -> dict[str, Sequence[str]]:
+    forward = attention_dtypes(dtype)
+    return {
+        **forward,
+        **dict.fromkeys(("dout", "dq", "dk", "dv"), (DTYPES[dtype],)),
+        **dict.fromkeys(("dbias", "dsinks"), FLOATS),
+        "dlse": forward["lse"],
+    }
+
+
+def functions(dtype: str, bias: Function, *sweeps: Function) -> tuple[Function, ...]:
+    """In the order of launch.hpp's `Functions`."""
+    header = "gradients/prepare.cuh"
+    prepare = Function(
+        name=f"prepare_gradients_{dtype}",
+        header=header,
+        body=f"gradients::Prepare<{ELEMENTS[dtype]}>",
+        threads=4 * 128,  # for each row of the tallest tile
+        resident_blocks=1 if dtype == "fp64" else 2,
+    )
+    sum_sinks = Function(name="sum_sinks", header=header, body="gradients::SumSinks", threads=256)
+    return prepare, sum_sinks, bias, *sweeps
+
+
+def tensor_core_bias(dtype: str) -> Function:
+    return Function(
+        name=f"mma_bias_gradient_{dtype}",
+        header="sm80/backward/bias.cuh",
+        body=f"gradients::BiasGradient<sm80::backward::BiasProducts<{ELEMENTS[dtype]}>>",
+        threads=128,
+        resident_blocks=3,
+        shared_bytes=64 * 1024,
+    )

@@ -1,0 +1,174 @@
+#include "gradients/launch.hpp"
+
+#include <algorithm>
+#include <numbers>
+#include <vector>
+
+#include "device/chains.hpp"
+#include "gradients/division.hpp"
+
+namespace fmha::cuda::gradients {
+namespace {
+
+// Gathers a pass's needs into one piece of scratch memory. Counters come first, and are cleared.
+class Workspace {
+ public:
+  explicit Workspace(fmha_dtype sums) : real_bytes_(element_size(sums)) {}
+
+  void want_counters(uint32_t*& counters, int64_t count) {
+    counters_.push_back({&counters, counter_count});
+    counter_count += round_up(count, 32);
+  }
+  void want_reals(void*& reals, int64_t count) {
+    reals_.push_back({&reals, bytes_});
+    bytes_ += round_up(count * real_bytes_, 256);
+  }
+  void want_relay(Relay& relay, int64_t places, int64_t place_size) {
+    want_counters(relay.turns, places * Relay::kCounters);
+    want_reals(relay.sums, places * place_size);
+  }
+
+  // Returns all the counters, or null for FMHA_OUT_OF_MEMORY.
+  uint32_t* allocate(fmha_call* call) const {
+    const int64_t counter_bytes = round_up(4 * counter_count + 1, 256);
+    char* memory = static_cast<char*>(call->scratch(call, counter_bytes + bytes_));
+    if (!memory) return nullptr;
+    auto* counters = reinterpret_cast<uint32_t*>(memory);
+    for (const auto& [pointer, offset] : counters_) *pointer = counters + offset;
+    for (const auto& [pointer, offset] : reals_) *pointer = memory + counter_bytes + offset;
+    return counters;
+  }
+
+  int64_t counter_count = 0;
+
+ private:
+  int64_t real_bytes_, bytes_ = 0;
+  std::vector<std::pair<uint32_t**, int64_t>> counters_;
+  std::vector<std::pair<void**, int64_t>> reals_;
+};
+
+bool stage_pass(const fmha_problem& problem, int tile_rows, fmha_call* call, Pass& pass) {
+  const fmha_attention_backward& b = problem.attention_backward;
+  pass = {};
+#define FMHA_COPY(name, ...) pass.name = b.name;
+  FMHA_GRADIENT_OPERANDS(FMHA_COPY)
+#undef FMHA_COPY
+  pass.is_ordered = (problem.features & FMHA_DETERMINISTIC) != 0;
+  if (!stage(problem, call, pass.problem)) return false;
+  pass.rows = tiling_of(pass.problem, Tokens::kQueries, tile_rows);
+  return true;
+}
+
+int64_t places_of(const Pass& pass) { return pass.row_place(pass.problem.q.shape[1], 0); }
+
+int64_t blocks_at_a_time(const Function& function, const fmha_call* call) {
+  return int64_t{call->device->multiprocessors} * function.resident_blocks;
+}
+
+void plan_sweep(const SweepShape& shape, int64_t blocks, Pass& pass, Sweep& sweep,
+                Workspace& workspace) {
+  const bool owns_keys = shape.own == Tokens::kKeys;
+  const bool makes_dq = present(pass.dq) && (!owns_keys || shape.dq_channels);
+  const bool is_wanted = makes_dq || (owns_keys && (present(pass.dk) || present(pass.dv)));
+  sweep = is_wanted ? divide_sweep(pass, shape, blocks) : Sweep{};
+  if (!sweep.jobs) return;
+  workspace.want_counters(sweep.tickets, 1);
+  if (sweep.parts.value > 1) {
+    workspace.want_relay(sweep.relay, sweep.jobs / sweep.parts.value,
+                         shape.own_size * shape.own_channels);
+  }
+  if (makes_dq && owns_keys && pass.problem.max_kv_len > shape.own_size) {
+    workspace.want_relay(pass.dq_relay, places_of(pass) * shape.slices,
+                         shape.step_size * shape.dq_channels);
+  }
+}
+
+}  // namespace
+
+int32_t accept_counts(const fmha_attention_backward& b, fmha_message* why) {
+  const fmha_attention& a = b.forward;
+  const auto tokens = [&](const fmha_tensor& t) {
+    return (double(t.shape[0]) * t.shape[2] + a.sequences) * t.shape[1];
+  };
+  const double most = std::max(tokens(a.q), tokens(a.k));
+  if (most > 2.5e8) {
+    return FMHA_DECLINE(why, "the tokens and heads of all sequences number %.3g, more than 2.5e8",
+                        most);
+  }
+  // With the narrowest tiles and slices, and parts of half a chain.
+  const double group = double(a.q.shape[1]) / std::max<int64_t>(a.k.shape[1], 1);
+  const double terms = std::max<double>(a.max_q_len * group, a.max_kv_len);
+  const double slices = ceil_div(std::max(a.q.shape[3], a.v.shape[3]), 64);
+  const double jobs = most / 64 * slices * (2 * terms / chain_terms(a.q.dtype) + 1);
+  return jobs <= 2e9 ? 1
+                     : FMHA_DECLINE(why, "the problem has about %.3g jobs, more than 2e9", jobs);
+}
+
+int32_t accept_for_tensor_cores(const fmha_kernel* kernel, const fmha_problem& problem,
+                                fmha_message* why) {
+  const fmha_attention_backward& b = problem.attention_backward;
+  const bool always_draws = (kernel->features & (FMHA_DROPOUT | FMHA_BIAS)) == FMHA_DROPOUT;
+  return accept_aligned_rows(b, why) && accept_scale(kernel, b.forward, why) &&
+         (!always_draws || accept_only_dropout(problem, why)) && accept_counts(b, why);
+}
+
+int32_t fit_of(const fmha_kernel* kernel) {
+  return -(kernel->head_dim + kernel->head_dim_v) / 8 - bool(kernel->features & FMHA_BIAS);
+}
+
+fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTile bias_tile,
+                  std::span<const SweepShape> shapes, Pass& pass, Sweep* sweeps, fmha_call* call,
+                  fmha_message* error) {
+  if (!stage_pass(problem, shapes[0].step_size, call, pass)) return FMHA_OUT_OF_MEMORY;
+  const Problem& p = pass.problem;
+  Workspace workspace(sum_dtype(p.q.dtype));
+  workspace.want_reals(pass.row_terms, 2 * places_of(pass) * pass.rows.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const int64_t blocks = blocks_at_a_time(function_of(kernel, kFirstSweep + i), call);
+    plan_sweep(shapes[i], blocks, pass, sweeps[i], workspace);
+  }
+
+  PrepareParams prepare{};
+  if (present(pass.dsinks)) workspace.want_reals(prepare.sink_terms, places_of(pass));
+  BiasParams bias{};
+  int64_t bias_tiles = 0;
+  if (present(pass.dbias)) {
+    bias.pass = pass;
+    bias_tiles = divide_bias(bias_tile, blocks_at_a_time(function_of(kernel, kBias), call), bias);
+  }
+  if (bias.parts > 1) {
+    workspace.want_counters(bias.tickets, 1);
+    workspace.want_relay(bias.relay, bias_tiles, bias_tile.rows * bias_tile.keys);
+  }
+  prepare.counters = workspace.allocate(call);
+  if (!prepare.counters) return FMHA_OUT_OF_MEMORY;
+
+  bias.pass = prepare.pass = pass;
+  prepare.counter_count = workspace.counter_count;
+  prepare.clearing_blocks = call->device->multiprocessors;
+  prepare.offset_unit = kernel->features & FMHA_BIAS ? 1 : std::numbers::log2e;
+  prepare.reads_pieces =
+      accept_aligned("out", p.out, nullptr) && accept_aligned("dout", pass.dout, nullptr);
+  const auto run = [&](Functions function, const Grid& grid, const void* params) {
+    if (!grid.blocks[0]) return FMHA_OK;
+    return enqueue(function_of(kernel, function), grid, params, call, error);
+  };
+  const Grid preparing{.blocks = {uint32_t(prepare.clearing_blocks + places_of(pass)), 1, 1},
+                       .threads = uint32_t(kThreadsToPrepareRow * pass.rows.size()),
+                       .overlaps_previous = is_for_hopper(kernel)};
+  const uint32_t heads_with_sinks = present(pass.dsinks) ? p.q.shape[1] : 0;
+  FMHA_TRY(run(kPrepare, preparing, &prepare));
+  FMHA_TRY(run(kSumSinks, {.blocks = {heads_with_sinks, 1, 1}}, &prepare));
+  return run(kBias, {.blocks = {uint32_t(bias_tiles * bias.parts), 1, 1}}, &bias);
+}
+
+fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, BiasTile bias_tile,
+                   const SweepShape& shape, fmha_call* call, fmha_message* error) {
+  SweepParams params;
+  FMHA_TRY(begin(kernel, problem, bias_tile, {&shape, 1}, params.pass, &params.sweep, call, error));
+  if (!params.sweep.jobs) return FMHA_OK;
+  const Grid grid{.blocks = {params.sweep.jobs, 1, 1}};
+  return enqueue(function_of(kernel, kFirstSweep), grid, &params, call, error);
+}
+
+}  // namespace fmha::cuda::gradients

@@ -1,0 +1,97 @@
+// What the host passes to the functions of a backward pass.
+//
+// A job owns a tile of keys, whose dk and dv stay in registers, and takes a step for each tile of
+// rows that sees them in each of the group's heads. Or it owns rows, and steps through keys.
+#pragma once
+
+#include "device/divisor.hpp"
+#include "device/problem.hpp"
+
+namespace fmha::cuda::gradients {
+
+// Numbers the tiles of one head's rows or keys in all sequences. Some numbers stay unused.
+struct Tiling {
+  Tokens tokens;
+  int32_t shift;         // a tile has 1 << shift tokens
+  int32_t per_sequence;  // or 0 if the sequences are concatenated, each with one spare tile
+  int32_t count;
+
+  FMHA_INLINE int size() const { return 1 << shift; }
+  FMHA_INLINE int first(int sequence, int start) const {
+    return per_sequence ? sequence * per_sequence : (start >> shift) + sequence;
+  }
+};
+
+// Sums that jobs pass on, each adding its own in turn. Neither array is there if no sum is shared.
+struct Relay {
+  static constexpr int kCounters = 16;  // in each place: two for each of eight warps
+
+  void* sums;
+  uint32_t* turns;  // that have been taken; zero at first
+
+  FMHA_INLINE uint32_t* turns_at(int64_t place) const { return turns + place * kCounters; }
+};
+
+// The jobs of one launch.
+struct Sweep {
+  Tiling own;
+  int32_t step_shift;  // a step takes 1 << step_shift of the other tokens
+  // A stream is the jobs of one part of one slice of one head: in a sequence or, if they are
+  // concatenated, in all. A slice has some of the channels, and a part some of the steps.
+  Divisor parts, slices, heads;
+  Divisor members;  // steps for each of the other side's tiles
+  Divisor steps_per_part;
+  // The streams of a section take tickets in turn. The last section has all that are left.
+  Divisor section_streams, section_jobs, last_section_streams;
+  uint32_t early_sections;
+  uint32_t jobs;
+  uint32_t* tickets;  // zero at first
+  Relay relay;        // between parts
+};
+
+struct Pass {
+  Problem problem;
+  fmha_tensor dout, dlse, dq, dk, dv, dbias, dsinks;
+  int32_t is_ordered;  // dq's terms must be added in a fixed order
+  // For each [head, tile of rows]: its rows' offsets, to add to a score, and then their deltas.
+  Tiling rows;
+  void* row_terms;
+  Relay dq_relay;
+
+  FMHA_INLINE int64_t row_place(int head, int tile) const {
+    return int64_t{head} * rows.count + tile;
+  }
+  template <class Real>
+  FMHA_INLINE Real* terms_at(int64_t place) const {
+    return static_cast<Real*>(row_terms) + (2 * place << rows.shift);
+  }
+};
+
+struct PrepareParams {
+  Pass pass;
+  double offset_unit;  // offsets are -LSE times this
+  void* sink_terms;    // by [head, tile of rows]
+  uint32_t* counters;  // every ticket and turn of the pass
+  int64_t counter_count;
+  uint32_t clearing_blocks;
+  int32_t reads_pieces;  // out and dout have aligned rows
+};
+
+struct SweepParams {
+  Pass pass;
+  Sweep sweep;
+};
+
+// A block owns a tile of dbias, and some of the terms that it is the sum of.
+struct BiasParams {
+  Pass pass;
+  int32_t tiles[4], terms[4];  // along [sequence, head, row, key]; one of each pair is 1
+  int32_t parts;
+  int64_t terms_in_all, terms_per_part;
+  uint32_t* tickets;
+  Relay relay;
+};
+
+constexpr int kThreadsToPrepareRow = 4;
+
+}  // namespace fmha::cuda::gradients
