@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.masking_utils import sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
-from ..torch._attend import attend, check_tensor, refuse_dropout
+from ..torch._attend import attend, check_tensor, dropout_options
 from .layers import judge
 from .models import Habits, fixed_attention_table, habits
 from .probe import OUR_NAMES
@@ -82,7 +82,6 @@ def _attention(
     output_attentions: bool | None = None,
     **other_options: Any,
 ) -> tuple[Tensor, Tensor | None]:
-    refuse_dropout(dropout)
     for name, tensor in ("position_bias", position_bias), ("s_aux", s_aux):
         if tensor is not None:
             check_tensor(name, tensor)
@@ -115,8 +114,15 @@ def _attention(
     options: dict[str, Any] = {OUR_NAMES[name]: x for name, x in scoring.items()}
     options["causal"] = causal and query.shape[2] > 1
     options["align"] = "bottom_right"  # some models keep only their last queries
+    if module.training:  # as in eager; some layers pass their rate all the time
+        options.update(dropout_options(dropout, query))
     if attention_mask is not None and attention_mask.shape[-1] > key.shape[2]:
         attention_mask = attention_mask[..., : key.shape[2]]
+    if attention_mask is not None and s_aux is None and _may_saturate_gradients(attention_mask):
+        query, attention_mask, position_bias = _level_hidden_rows(
+            query, attention_mask, position_bias
+        )
+        options["bias"] = position_bias
     if attention_mask is not None and _hides_whole_tiles(attention_mask):
         options["bias"] = (
             attention_mask if position_bias is None else position_bias + attention_mask
@@ -133,6 +139,25 @@ def _attention(
     identity = torch.eye(key.shape[2], dtype=key.dtype, device=key.device)
     parts = torch.split(identity, _MOST_CHANNELS, -1)
     return out, torch.cat([mean_of(x.expand(*key.shape[:2], -1, -1)) for x in parts], -1)
+
+
+def _may_saturate_gradients(mask: Tensor) -> bool:
+    """float16's least number leaves the scores their digits, as kernels add in float32."""
+    wide = mask.is_floating_point() and mask.dtype != torch.float16
+    return torch.is_grad_enabled() and wide and mask.shape[-1] > 0
+
+
+def _level_hidden_rows(
+    query: Tensor, mask: Tensor, bias: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """A row that hides every key by the least number weighs them alike, as scores of 0 do.
+
+    But its LSE is that number too, by which the backward pass would give each key a weight of 1.
+    """
+    largest = mask.detach().amax(-1, keepdim=True)
+    hidden = largest == torch.finfo(mask.dtype).min
+    bias = None if bias is None else torch.where(hidden, 0, bias)
+    return torch.where(hidden, 0, query), mask - torch.where(hidden, largest, 0), bias
 
 
 def _hides_whole_tiles(mask: Tensor) -> bool:

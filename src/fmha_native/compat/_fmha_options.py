@@ -10,8 +10,8 @@ import numpy as np
 from fmha_native.compat._fmha_config import FmhaKernelConfig, FmhaProblem
 from fmha_native.compat._resolve import Array, as_operand
 
-NO_BACKWARD = "the backward pass is not supported yet"
-NO_DROPOUT = "dropout is not supported yet"
+# What `has_dropout` stands for upstream.
+_DROPOUT = {"dropout": 0.2, "seed": 1}
 
 # A name stands for its position.
 _MASKS = (
@@ -23,23 +23,32 @@ _MASKS = (
 _BIASES = (("no", "no_bias"), ("bias", "elementwise", "elementwise_bias"), ("alibi",))
 
 
-def require_forward(family: str) -> None:
-    """The split, paged and prefill families compute what "fwd" does, so they run as it."""
-    if family.startswith("bwd"):
-        raise NotImplementedError(f"family '{family}': {NO_BACKWARD}")
+def is_backward(family: str) -> bool:
+    """The split, paged and prefill families compute what "fwd" does, so they run as it.
+
+    The three stages of the backward pass are one kernel here.
+    """
     if family.endswith(("appendkv", "combine")):
         raise NotImplementedError(f"family '{family}' is not supported: it is not attention")
+    return family.startswith("bwd")
 
 
 def config_options(config: FmhaKernelConfig, problem: FmhaProblem) -> dict[str, Any]:
     """Options that need the features which the configuration names."""
-    require_forward(config.family)
-    if config.dropout:
-        raise NotImplementedError(NO_DROPOUT)
     if config.qscale not in ("no", "no_scale"):
         raise NotImplementedError(f"qscale '{config.qscale}': fp8 scales are not supported yet")
+    drops = config.dropout or config.dropout_variant.startswith("dropout")
     options = mask_options(config.mask, -1, 0)
-    return options | score_options(problem, config.bias, config.lse, config.sink, {})
+    options |= score_options(problem, config.bias, config.sink, drops, {})
+    if config.logits:
+        options["softcap"] = 1.0
+    if is_backward(config.family):
+        return options | backward_options(config.dbias, config.deterministic)
+    return options | {"return_lse": bool(config.lse)}
+
+
+def backward_options(dbias: object, deterministic: object) -> dict[str, Any]:
+    return {"wrt": ("q", "k", "v") + ("bias",) * bool(dbias), "deterministic": bool(deterministic)}
 
 
 def mask_options(mask_type: int | str, left: int, right: int) -> dict[str, Any]:
@@ -52,10 +61,15 @@ def mask_options(mask_type: int | str, left: int, right: int) -> dict[str, Any]:
 
 
 def score_options(
-    problem: FmhaProblem, bias_type: int | str, lse: object, sink: object, given: Mapping[str, Any]
+    problem: FmhaProblem,
+    bias_type: int | str,
+    sink: object,
+    drops: object,
+    given: Mapping[str, Any],
 ) -> dict[str, Any]:
     """A flag alone stands for zeros, as upstream. `given` may hold real values."""
-    options: dict[str, Any] = {"return_lse": bool(lse)}
+    drops = drops or given.get("dropout")
+    options: dict[str, Any] = dict(_DROPOUT) if drops else {}
     kind = _number("bias_type", bias_type, _BIASES)
     if kind == 1:
         options["bias"] = np.zeros((problem.seqlen_q, problem.seqlen_k), np.float32)
@@ -63,7 +77,7 @@ def score_options(
         options["alibi_slopes"] = np.zeros(problem.nhead_q, np.float32)
     if sink:
         options["sinks"] = np.zeros(problem.nhead_q, np.float32)
-    real = ("bias", "alibi_slopes", "sinks", "softcap")
+    real = ("bias", "alibi_slopes", "sinks", "softcap", *(_DROPOUT if drops else ()))
     return options | {name: given[name] for name in real if given.get(name) is not None}
 
 
@@ -82,6 +96,18 @@ def operands(
         for name, array, shape, axes in zip(
             "QKV", arrays, shapes, (order, order, v_order), strict=True
         )
+    ]
+
+
+def forward_results(
+    out: Any, lse: Any, dout: Any, problem: FmhaProblem, dtype: np.dtype[Any]
+) -> list[Array]:
+    """They are [B, H, S, D] and [B, H, S] in every layout, as `run` returns them."""
+    shape = problem.o_shape()
+    return [
+        as_operand("out", out, shape, dtype),
+        as_operand("LSE", lse, shape[:3], np.dtype(np.float32)),
+        as_operand("dO", dout, shape, dtype),
     ]
 
 

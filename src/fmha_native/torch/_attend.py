@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._operator import axis_order, call_attention
+from ._layout import axis_order
+from ._operator import as_number, call_attention
 
 
 def attend(
@@ -49,7 +50,7 @@ def attend(
         q, k, v = _fold(q, batch, heads), _fold(k, batch, kv_heads), _fold(v, batch, kv_heads)
         mask, bias = _fold_mask(mask, batch), _fold_mask(bias, batch)
 
-    out = call_attention(q, k, v, options | {"mask": mask, "bias": bias})
+    out = call_attention(q, k, v, {**options, "mask": mask, "bias": bias})
     if leading is None:
         return out
     out = out.reshape(*leading, *out.shape[2:])
@@ -70,12 +71,19 @@ def check_tensor(name: str, tensor: Tensor) -> None:
         )
 
 
-def refuse_dropout(probability: float) -> None:
-    if probability != 0:
-        raise NotImplementedError(
-            f"dropout_p is {probability}, and fmha_native has no dropout; pass 0, or call the "
-            "model's eval()"
-        )
+def dropout_options(rate: float | Tensor, query: Tensor) -> dict[str, Any]:
+    """Options for `attend` that stand for one mask, drawn from torch's generator.
+
+    The seed stays a tensor on the query's device. So checkpointing, the compiler, vmap and CUDA
+    graphs treat it as any other random tensor, and the host never waits for it.
+    """
+    rate = as_number(rate, "dropout_p") if isinstance(rate, Tensor) else rate
+    if rate == 0:
+        return {}
+    if not 0 < rate <= 1:
+        raise ValueError(f"dropout_p is {rate}; expected 0 to 1")
+    check_tensor("query", query)
+    return {"dropout": rate, "seed": torch.randint(2**62, (2,), device=query.device)}
 
 
 def _autocast(tensor: Tensor) -> Tensor:

@@ -1,151 +1,105 @@
-"""Attention as a torch operator, which refuses every derivative."""
+"""Attention and its backward pass as torch operators."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-import fmha_native as fm
+from . import _autograd, _kernels, _vmap
+from ._kernels import DIFFERENTIABLE, Call
+from ._library import LIBRARY, Compute, define, no_forward_mode
 
-_LIBRARY: Any = torch.library.Library("fmha_native", "FRAGMENT")  # type: ignore[no-untyped-call]
-_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
-_BACK_ENDS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA
 _NUMBERS = "scale", "softcap"
-# What callers know the operator's arguments as.
-_TORCH_NAMES = {
-    "q": "query",
-    "k": "key",
-    "v": "value",
-    "mask": "attn_mask",
-    "bias": "attn_mask or bias",
-}
-
-
-def axis_order(tensor: Tensor) -> list[int]:
-    """From the outermost in memory to the innermost.
-
-    Axes that take no room keep their place, and so do the channels, as in torch's results.
-    """
-    shape, strides = tensor.shape, tensor.stride()
-    order = list(range(len(shape)))
-    places = [axis for axis in order[:-1] if shape[axis] > 1 and strides[axis] > 0]
-    # The compiler cannot trace `sorted` over symbolic strides.
-    for count, inner in enumerate(places):
-        for outer in places[:count]:
-            if strides[order[outer]] < strides[order[inner]]:
-                order[outer], order[inner] = order[inner], order[outer]
-    return order
+_SCHEMA_TYPES: dict[object, str] = {Tensor: "Tensor", bool: "bool", float: "float", str: "str"}
+_SCHEMA_TYPES |= {Tensor | None: "Tensor?", float | None: "float?"}
+_WITHOUT_DROPOUT = Call._fields[: Call._fields.index("dropout")]
+_DEFAULTS = {name: Call._field_defaults[name] for name in _WITHOUT_DROPOUT[3:]}
 
 
 def call_attention(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
     """The operator, with its options by name. A tensor may stand for a number."""
-    options = _DEFAULTS | options
+    options = {**_DEFAULTS, **options}  # torch 2.6 cannot compile `|`
     for name in _NUMBERS:
         if isinstance(options[name], Tensor):
-            # `float` alone would cut the tensor off from its derivatives.
-            options[name] = float(_constant(options[name], name))
+            options[name] = as_number(options[name], name)
     # torch takes keywords and a schema's defaults more slowly.
-    return _refuse_lost_tangents(attention(q, k, v, *options.values()))
+    if "dropout" in options:
+        out = attention_with_lse(*Call(q, k, v, **options))[0]
+    else:
+        out = attention(q, k, v, *options.values())
+    return _refuse_lost_tangents(out)
+
+
+def as_number(tensor: Tensor, name: str) -> float:
+    """`float` alone would cut the tensor off from its derivatives."""
+    return float(_constant(tensor, name))
 
 
 def _refuse_lost_tangents(out: Tensor) -> Tensor:
     """Compiled code drops tangents before they reach us, so we cannot tell whether it had any."""
     if forward_ad._current_level >= 0 and torch.compiler.is_compiling():
         # Raising here would only make the compiler leave this call out of the graph.
-        out = _failure(out, "forward-mode AD around compiled code")
+        out = _failure(out, "compiled code may have been given tangents")
     return out
 
 
-def _run(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
-    bias: Tensor | None,
-    sinks: Tensor | None,
-    causal: bool,
-    scale: float | None,
-    softcap: float | None,
-    align: str,
-    layout: str,
-) -> Tensor:
-    """This signature is the operator's schema, whose names exported programs hold.
-
-    With `out`, they are also the keywords of `fm.attention`.
-    """
-    out = _empty_result(q, k, v)
-    if out.numel():
-        fm.attention(**locals())
-    return out
-
-
-def _empty_result(q: Tensor, k: Tensor, v: Tensor, *_options: object) -> Tensor:
-    """As in torch it is laid out like the query, so that merging heads copies nothing."""
-    shape = *q.shape[:-1], v.shape[-1]
-    if q.is_contiguous():
-        return q.new_empty(shape)
-    return torch.empty_permuted(shape, axis_order(q), dtype=q.dtype, device=q.device)
-
-
-def _copy(tensor: Tensor, name: str) -> Tensor:
+def _copy(tensor: Tensor, text: str) -> Tensor:
     return tensor.clone()
 
 
-def _fail(tensor: Tensor, name: str) -> Tensor:
+def _fail(tensor: Tensor, cause: str) -> Tensor:
+    raise no_forward_mode(cause)
+
+
+def _refuse_gradient(compute: Compute, tensor: Tensor, name: str) -> Tensor:
     raise NotImplementedError(
-        f"{name} asks for gradients, and fmha_native has no backward pass; run under "
-        "torch.no_grad() or torch.inference_mode()"
+        f"{name} asks for gradients, and fmha_native takes it as a number; detach it"
+        + ", or multiply the query by it" * (name == "scale")
     )
 
 
-def _refuse_derivatives(names: Sequence[str], tensors: Sequence[Tensor | None]) -> None:
-    backward, forward = torch.is_grad_enabled(), forward_ad._current_level >= 0
-    if not (backward or forward):
-        return
-    for name, tensor in zip(names, tensors, strict=False):
-        if tensor is None:
-            continue
-        tangent = forward_ad.unpack_dual(tensor).tangent if forward else None  # type: ignore[no-untyped-call]
-        if (backward and tensor.requires_grad) or tangent is not None:
-            _fail(tensor, name)
+def _keep_lse(compute: Compute, *arguments: Any) -> Any:
+    return attention_with_lse(*Call(*arguments))[0]
 
 
-def _define(
-    name: str,
-    run: Callable[..., Tensor],
-    fake: Callable[..., Tensor],
-    tensor_names: Callable[[Sequence[Any]], Sequence[str]],
-) -> Any:
-    """`custom_op` would import the compiler at the first call, which takes seconds."""
-    schema = torch.library.infer_schema(run, mutates_args=())
-    _LIBRARY.define(name + schema, tags=torch.Tag.pt2_compliant_tag)
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"fmha_native::{name}", fake, lib=_LIBRARY)
-    operator = getattr(torch.ops.fmha_native, name).default
-
-    # A transform such as vmap hides the ones around it from Python. Only the dispatcher peels
-    # them off one by one, and it comes here for each that differentiates.
-    def without_derivatives(keys: Any, *arguments: Any) -> Any:
-        _refuse_derivatives(tensor_names(arguments), arguments)
-        keys = keys & _BELOW_AUTOGRAD
-        if keys.highestPriorityTypeId() in _BACK_ENDS:
-            return run(*arguments)  # spares a second trip through the dispatcher
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator.redispatch(keys, *arguments)
-
-    _LIBRARY.impl(name, without_derivatives, "Autograd", with_keyset=True)
-    return operator
+def _parameters(names: Sequence[str]) -> str:
+    types = get_type_hints(Call)
+    return ", ".join(f"{_SCHEMA_TYPES[types[name]]} {name}" for name in names)
 
 
-_PARAMETERS = list(inspect.signature(_run).parameters)
-_DEFAULTS: dict[str, Any] = dict.fromkeys(_PARAMETERS[3:])
-_DEFAULTS |= {"causal": False, "align": "top_left", "layout": "bhsd"}
-_TENSOR_NAMES = [_TORCH_NAMES.get(x, x) for x in _PARAMETERS[: _PARAMETERS.index("causal")]]
-attention = _define("_attention", _run, _empty_result, lambda arguments: _TENSOR_NAMES)
-_constant = _define("_constant", _copy, _copy, lambda arguments: arguments[1:])
-_failure = _define("_failure", _fail, _copy, lambda arguments: arguments[1:])
+# For inference: it has no LSE to write unless gradients are due.
+attention = define(
+    f"_attention({_parameters(_WITHOUT_DROPOUT)}) -> Tensor",
+    _kernels.attention,
+    _kernels.empty_output,
+    _keep_lse,
+)
+attention_with_lse = define(
+    f"_attention_with_lse({_parameters(Call._fields)}) -> (Tensor, Tensor)",
+    _kernels.attention_with_lse,
+    _kernels.empty_output_and_lse,
+    _autograd.Attention.record,
+)
+attention_backward = define(
+    "_attention_backward(bool[] wanted, Tensor dout, Tensor? dlse, Tensor out, Tensor lse, "
+    f"{_parameters(Call._fields)}) -> ({', '.join('Tensor' for _ in DIFFERENTIABLE)})",
+    _kernels.attention_backward,
+    _kernels.empty_gradients,
+    _autograd.Gradients.record,
+)
+_constant = define("_constant(Tensor tensor, str name) -> Tensor", _copy, _copy, _refuse_gradient)
+_failure = define(
+    "_failure(Tensor tensor, str name) -> Tensor", _fail, _copy, _autograd.Identity.record
+)
+
+for _operator, _rule in (
+    (attention, _vmap.forward_rule),
+    (attention_with_lse, _vmap.forward_rule),
+    (attention_backward, _vmap.backward_rule),
+):
+    torch.library.register_vmap(_operator, partial(_rule, _operator), lib=LIBRARY)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from ._attend import attend, refuse_dropout
+from ._attend import attend, dropout_options
 
 
 def scaled_dot_product_attention(
@@ -17,7 +17,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """As `torch.nn.functional.scaled_dot_product_attention`, without gradients or dropout.
+    """As `torch.nn.functional.scaled_dot_product_attention`, with first derivatives only.
 
     `is_causal` is aligned top left, as in torch: row i sees keys 0 to i.
     """
@@ -29,7 +29,15 @@ def scaled_dot_product_attention(
         if sizes != (lengths := (query.shape[-2], key.shape[-2])):
             raise ValueError(f"attn_mask was made for lengths {sizes}; expected {lengths}")
         attn_mask, is_causal = None, True
-    refuse_dropout(dropout_p)
+    options = dropout_options(dropout_p, query)
     return attend(
-        query, key, value, attn_mask, enable_gqa, causal=is_causal, scale=scale, align=align
+        query,
+        key,
+        value,
+        attn_mask,
+        enable_gqa,
+        causal=is_causal,
+        scale=scale,
+        align=align,
+        **options,
     )

@@ -1,0 +1,30 @@
+"""Results that lie in memory as an argument does, so that splitting and merging heads is free."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def axis_order(tensor: Tensor) -> list[int]:
+    """From the outermost in memory to the innermost.
+
+    Axes that take no room keep their place, and so do the channels, as in torch's results.
+    """
+    shape, strides = tensor.shape, tensor.stride()
+    order = list(range(len(shape)))
+    places = [axis for axis in order[:-1] if shape[axis] > 1 and strides[axis] > 0]
+    # The compiler cannot trace `sorted` over symbolic strides.
+    for count, inner in enumerate(places):
+        for outer in places[:count]:
+            if strides[order[outer]] < strides[order[inner]]:
+                order[outer], order[inner] = order[inner], order[outer]
+    return order
+
+
+def empty_in_order_of(like: Tensor, shape: Sequence[int]) -> Tensor:
+    if like.is_contiguous():
+        return like.new_empty(shape)
+    return torch.empty_permuted(shape, axis_order(like), dtype=like.dtype, device=like.device)

@@ -1,0 +1,79 @@
+"""The operators under `torch.vmap`: one call over a larger batch where that means the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._kernels import DIFFERENTIABLE, Call
+
+_Axes = Sequence[Any]
+
+
+def forward_rule(operator: Any, info: Any, axes: _Axes, *arguments: Any) -> Any:
+    samples = _Samples(info.batch_size, axes, arguments)
+    call = Call(*samples.stacked)
+    if not _can_fold(call):
+        return samples.one_by_one(operator), 0
+    results = operator(*_folded(call)[: len(arguments)])
+    if isinstance(results, Tensor):
+        return results.unflatten(0, call.q.shape[:2]), 0  # type: ignore[no-untyped-call]
+    return tuple(x.unflatten(0, call.q.shape[:2]) for x in results), 0
+
+
+def backward_rule(operator: Any, info: Any, axes: _Axes, *arguments: Any) -> Any:
+    samples = _Samples(info.batch_size, axes, arguments)
+    wanted, dout, dlse, out, lse, *rest = samples.stacked
+    call = Call(*rest)
+    # A bias's gradient may be summed over the batch, which must not reach across samples.
+    if wanted[DIFFERENTIABLE.index("bias")] or not _can_fold(call):
+        return samples.one_by_one(operator), 0
+    rows = (x if x is None else x.flatten(0, 1) for x in (dout, dlse, out, lse))
+    gradients = zip(operator(wanted, *rows, *_folded(call)), wanted, strict=True)
+    unfolded = tuple(x.unflatten(0, call.q.shape[:2]) if flag else x for x, flag in gradients)
+    return unfolded, tuple(0 if flag else None for flag in wanted)
+
+
+class _Samples:
+    """`stacked` has the arguments, each tensor as a view with the samples along its first axis."""
+
+    def __init__(self, count: int, axes: _Axes, arguments: Sequence[Any]) -> None:
+        def stack(x: Tensor, axis: int | None) -> Tensor:
+            return x.expand(count, *x.shape) if axis is None else x.movedim(axis, 0)
+
+        pairs = zip(arguments, axes, strict=True)
+        self.count = count
+        self.stacked: list[Any] = [
+            stack(x, axis) if isinstance(x, Tensor) else x for x, axis in pairs
+        ]
+
+    def one_by_one(self, operator: Any) -> Any:
+        columns = [x.unbind() if isinstance(x, Tensor) else [x] * self.count for x in self.stacked]
+        results = [operator(*sample) for sample in zip(*columns, strict=True)]
+        if all(isinstance(result, Tensor) for result in results):
+            return torch.stack(results)
+        return tuple(torch.stack(parts) for parts in zip(*results, strict=True))
+
+
+def _can_fold(call: Call) -> bool:
+    """Sinks have no batch axis, and dropout's mask depends on a sequence's place in the batch."""
+    return (
+        call.sinks is None and not call.dropout and call.q.ndim == call.k.ndim == call.v.ndim == 5
+    )
+
+
+def _folded(call: Call) -> Call:
+    count, batch = call.q.shape[:2]
+
+    def per_score(term: Tensor | None) -> Tensor | None:
+        if term is None:
+            return None
+        term = term.reshape(count, *[1] * (5 - term.ndim), *term.shape[1:])
+        return term.expand(count, batch, *term.shape[2:]).flatten(0, 1)
+
+    q, k, v = (x.flatten(0, 1) for x in call[:3])
+    mask, bias = per_score(call.mask), per_score(call.bias)
+    return call._replace(q=q, k=k, v=v, mask=mask, bias=bias, seed=None)
