@@ -11,7 +11,7 @@ from regression import (  # noqa: F401  (hooks)
     pytest_sessionfinish,
 )
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "training")
 RECORDS = pytest.StashKey[dict]()
 
 

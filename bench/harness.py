@@ -34,15 +34,22 @@ def measure(benchmark, run, *, kernel, flops, rivals, bytes=None, synchronize=No
         benchmark(run)
         return
     peers, yardsticks = rivals()
-    runs = {"ours": run, **peers, **{y.name: y.run for y in yardsticks}}
-    seconds = race(runs, synchronize=synchronize, rivals=list(peers))
+    rivalry, rulers = {"ours": run, **peers}, {"ours": run, **{y.name: y.run for y in yardsticks}}
+    if synchronize:
+        # A GPU's clock stays low for a while after a ceiling, and would slow whoever came next.
+        seconds = race(rivalry, synchronize=synchronize, rivals=list(peers))
+        by_yardsticks = race(rulers, synchronize=synchronize)
+    else:
+        seconds = by_yardsticks = race(rivalry | rulers, rivals=list(peers))
     ours = seconds["ours"]
 
     def work_over(yardstick):
         work = flops / yardstick.flops if yardstick.flops else 1
         return bytes / yardstick.bytes if yardstick.bytes else work
 
-    ratios = {y.name: work_over(y) * seconds[y.name] / ours for y in yardsticks}
+    ratios = {
+        y.name: work_over(y) * by_yardsticks[y.name] / by_yardsticks["ours"] for y in yardsticks
+    }
     tracked = yardsticks[0]
     fastest = min(peers, key=seconds.get, default=None)
     benchmark.extra_info.update(

@@ -17,7 +17,8 @@ def test_sm80(benchmark, workload):
     names = [
         k.name
         for k in fm.kernels("cuda")
-        if (k.arch, k.dtype.name, k.head_dim) == ("sm80", "bfloat16", workload.shape[5])
+        if (k.op, k.arch, k.dtype, k.head_dim)
+        == ("attention", "sm80", "bfloat16", workload.shape[5])
         and "bias" not in k.features
     ]
     if not names:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -32,7 +33,8 @@ class Problem(NamedTuple):
 class Peer:
     name: str  # the library, and the precision it computes in
     run: Callable[[], Any]  # what to time: conversions and compilation are behind it
-    outputs: Callable[[], list[Array]]  # runs it, and gives each problem's output in NumPy
+    # Runs it, and gives each problem's output in NumPy; or, from a `dout`, dq, dk and dv.
+    outputs: Callable[..., list[Array]]
 
 
 def cpu_peers(problems: Sequence[Problem]) -> list[Peer]:
@@ -68,24 +70,49 @@ def numpy_peer(problems: Sequence[Problem], precision: str = "float32") -> Peer:
     return _peer(f"numpy {precision}", problems, attend, inputs, np.asarray)
 
 
-def torch_peer(problems: Sequence[Problem], precision: str, device: str = "cpu") -> Peer:
+def torch_peer(
+    problems: Sequence[Problem], precision: str, device: str = "cpu", dropout: float = 0.0
+) -> Peer:
     """On a GPU the arrays stay there, and `run` does not wait."""
+    inputs = [_torch_arguments(p, precision, device, dropout) for p in problems]
+    return _peer(f"torch {precision}", problems, _torch_attention(problems[0]), inputs, _from_torch)
+
+
+def torch_backward_peer(
+    problem: Problem, dout: Array, precision: str, device: str = "cpu", dropout: float = 0.0
+) -> Peer:
+    """The backward pass alone, after one forward pass."""
+    grad = import_module("torch").autograd.grad
+    arguments = _torch_arguments(problem, precision, device, dropout)
+    leaves = [x.requires_grad_() for x in arguments[:3]]
+    backward = partial(grad, _torch_attention(problem)(*arguments), leaves, retain_graph=True)
+
+    def gradients(dout: Array) -> list[Array]:
+        return [_from_torch(x) for x in backward(_to_torch(dout, precision, device))]
+
+    run = partial(backward, _to_torch(dout, precision, device))
+    return Peer(f"torch {precision}", run, gradients)
+
+
+def _torch_attention(p: Problem) -> Callable[..., Any]:
+    sdpa: Callable[..., Any] = import_module("torch").nn.functional.scaled_dot_product_attention
+    return sdpa if p.q.shape[1] == p.k.shape[1] else partial(sdpa, enable_gqa=True)
+
+
+def _torch_arguments(p: Problem, precision: str, device: str, dropout: float) -> tuple[Any, ...]:
+    tensors = (x if x is None else _to_torch(x, precision, device) for x in (*p[:3], _bias(p)))
+    return *tensors, dropout, _is_plain_causal(p)
+
+
+def _to_torch(x: Array, precision: str, device: str) -> Any:
     torch = import_module("torch")
+    wide = np.array(x, np.float64 if precision == "float64" else np.float32)
+    return torch.from_numpy(wide).to(device, getattr(torch, precision))
 
-    def tensor(x: Array) -> Any:
-        wide = np.array(x, np.float64 if precision == "float64" else np.float32)
-        return torch.from_numpy(wide).to(device, getattr(torch, precision))
 
-    def arguments(p: Problem) -> tuple[Any, ...]:
-        bias = _bias(p)
-        mask = None if bias is None else tensor(bias)
-        return tensor(p.q), tensor(p.k), tensor(p.v), mask, 0.0, _is_plain_causal(p)
-
-    sdpa = torch.nn.functional.scaled_dot_product_attention
-    grouped = problems[0].q.shape[1] != problems[0].k.shape[1]
-    attend = (lambda *x: sdpa(*x, enable_gqa=True)) if grouped else sdpa
-    inputs = [arguments(p) for p in problems]
-    return _peer(f"torch {precision}", problems, attend, inputs, lambda x: x.cpu().double().numpy())
+def _from_torch(x: Any) -> Array:
+    array: Array = x.cpu().double().numpy()
+    return array
 
 
 def _onnxruntime_peer(problems: Sequence[Problem], precision: str) -> Peer:

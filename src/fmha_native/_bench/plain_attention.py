@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from fmha_native.reference._attention import Arithmetic
+from fmha_native.reference._scores import Arithmetic
 
 _Array = NDArray[Any]
 _finfo: Any = ml_dtypes.finfo
@@ -31,12 +31,23 @@ def narrow(x: _Array, dtype: np.dtype[Any]) -> _Array:
     return np.where(np.isinf(x), x, x.clip(-largest, largest)).astype(dtype)
 
 
-def plain_arithmetic(dtype: np.dtype[Any], trial: int) -> Arithmetic:
+def narrow_in_trial(x: _Array, dtype: np.dtype[Any], trial: int) -> _Array:
+    """Likewise, but after the first trial at a random scale, with a float64 result."""
+    if trial == 0:
+        return narrow(x, dtype)
+    scale = np.random.default_rng(trial).uniform(0.5, 1, x.shape)
+    with np.errstate(over="ignore"):
+        rounded: _Array = narrow(x * scale, dtype).astype(np.float64) / scale
+    return rounded
+
+
+def plain_arithmetic(dtype: np.dtype[Any], trial: int, by_hand: float = np.inf) -> Arithmetic:
+    """A product of more than `by_hand` multiplications is left to BLAS in every trial."""
     sums = sum_dtype(dtype)
     random = np.random.default_rng(trial) if trial else None
     return Arithmetic(
-        times_keys=partial(_product, left=sums, random=random),
-        times_values=partial(_product, left=dtype, random=random),
+        times_keys=partial(_product, left=sums, random=random, by_hand=by_hand),
+        times_values=partial(_product, left=dtype, random=random, by_hand=by_hand),
         narrow=partial(_round_anew, random=random)
         if random and dtype == np.float64
         else partial(narrow, dtype=sums),
@@ -51,13 +62,16 @@ def _round_anew(x: _Array, random: np.random.Generator) -> _Array:
 
 
 def _product(
-    a: _Array, b: _Array, left: np.dtype[Any], random: np.random.Generator | None
+    a: _Array, b: _Array, left: np.dtype[Any], random: np.random.Generator | None, by_hand: float
 ) -> _Array:
     """a @ b, with `a` rounded to `left`: at a random scale and in a random order, if asked."""
     sums, terms = sum_dtype(left), a.shape[-1]
     scale = random.uniform(0.5, 1) if random else 1
     a, b = (a * np.float64(scale)).astype(left).astype(sums, copy=False), b.astype(sums, copy=False)
-    if random and terms <= _LONGEST_CHAIN:
+    if random and a.size * b.shape[-1] > by_hand:
+        order = random.permutation(terms)
+        total = a.take(order, axis=-1) @ b.take(order, axis=-2)
+    elif random and terms <= _LONGEST_CHAIN:
         total = np.zeros((*a.shape[:-1], b.shape[-1]), sums)
         for term in random.permutation(terms):
             total += a[..., :, term, None] * b[..., None, term, :]

@@ -4,28 +4,24 @@ import argparse
 import json
 import math
 import os
-from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
 import fmha_native as fm
-from fmha_native._bench.accuracy import Array, Oracle
 from fmha_native._bench.devices import best_device, named_device
 from fmha_native._bench.measure import Run, race, visible_keys, visible_pairs
-from fmha_native._bench.peers import Peer, Problem, cpu_peers, torch_peer
+from fmha_native._bench.peers import Peer, Problem, cpu_peers
 
 from . import bench_flags
+from .bench_passes import Backward, Forward, Record
 from .progress import progress
 from .table import table
 
-Record = dict[str, Any]
-_CHECKED_ROWS = 64
 _SHAPE = ("batch", "heads", "kv_heads", "seqlen", "kv_seqlen", "head_dim", "head_dim_v")
+_OPTIONS = ("causal", "window", "dropout", "backward", "deterministic")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -41,10 +37,9 @@ def run(options: argparse.Namespace) -> int:
 def _measure(options: argparse.Namespace, device: fm.Device) -> Record:
     on_gpu = device.platform != "cpu"
     problem = _problem(options, options.dtype or ("float16" if on_gpu else "float32"))
-    arrays: list[Any] = [*problem[:3], np.empty(_out_shape(problem), problem.q.dtype)]
-    q, k, v, out = [fm.to_device(array, device) for array in arrays] if on_gpu else arrays
-    call = {"causal": options.causal, "window": options.window, "device": device.name}
-    explanation = fm.explain(q, k, v, **call)
+    forward = Forward(problem, device, options.dropout)
+    timed = Backward(forward, options.deterministic) if options.backward else forward
+    explanation = timed.explain()
     accepting = [explanation.kernel, *explanation.alternatives]
     kernels = [kernel.name for kernel in accepting if fnmatchcase(kernel.name, options.kernel)]
     if not kernels:
@@ -54,31 +49,29 @@ def _measure(options: argparse.Namespace, device: fm.Device) -> Record:
         reason = next(declined, f"{explanation.kernel} is one that does")
         raise ValueError(f"--kernel {options.kernel!r} names none that takes this call; {reason}")
 
-    judge = _judge(problem)
     skipped: list[str] = []
     runs: dict[str, Run] = {}
     verdicts: dict[str, Record] = {}
-    peers = _peers(problem, device, skipped) if options.peers else []
+    peers = _peers(timed, forward, skipped) if options.peers else []
     with progress("checking", len(kernels) + len(peers)) as advance:
         for name in kernels:
-            runs[name] = partial(fm.attention, q, k, v, kernel=name, **call)
-            # A kernel that wrote nothing must not pass on its predecessor's result.
-            out[...] = np.nan
-            verdicts[name] = judge(np.asarray(fm.attention(q, k, v, kernel=name, out=out, **call)))
+            runs[name], verdicts[name] = timed.runner(name), timed.check_kernel(name)
             advance()
         for peer in peers:
             try:
-                verdicts[peer.name], runs[peer.name] = judge(peer.outputs()[0]), peer.run
+                verdicts[peer.name] = _check_peer(timed, peer, options.dropout)
+                runs[peer.name] = peer.run
             except Exception as error:
                 skipped.append(f"{peer.name}: {_first_line(error)}")
             advance()
     # Reading an element waits for the default stream, which torch's work is on too.
-    wait = out[0, 0, 0, :1].numpy if on_gpu else None
+    wait = forward.out[0, 0, 0, :1].numpy if on_gpu else None
     with progress("timing", options.rounds * len(runs)) as advance:
         seconds = race(runs, options.rounds, wait, after_turn=advance)
 
     pairs = visible_pairs(options.seqlen, options.kv_seqlen, options.causal, options.window)
     flops = 2 * (options.head_dim + options.head_dim_v) * options.batch * options.heads * pairs
+    flops *= timed.work
     results = [
         {
             "name": name,
@@ -93,8 +86,8 @@ def _measure(options: argparse.Namespace, device: fm.Device) -> Record:
     return {
         "format": 1,
         "version": fm.__version__,
-        **{name: getattr(options, name) for name in _SHAPE},
-        **call,
+        **{name: getattr(options, name) for name in _SHAPE + _OPTIONS},
+        "device": device.name,
         "dtype": problem.q.dtype.name,
         "hardware": f"{device.description}, {device.arch}",
         "threads": fm.get_num_threads(),
@@ -112,6 +105,7 @@ def _problem(options: argparse.Namespace, dtype: str) -> Problem:
     ]
     # They are drawn in float32, and the results and the peers' copies are about as large again.
     size = 2 * max(np.dtype(dtype).itemsize, 4) * sum(map(math.prod, shapes))
+    size *= 2 if options.backward else 1
     if size > _memory():
         raise ValueError(
             f"this shape needs {size / 1e9:,.0f} GB, and the machine has {_memory() / 1e9:,.0f}"
@@ -119,10 +113,6 @@ def _problem(options: argparse.Namespace, dtype: str) -> Problem:
     rng = np.random.default_rng(0)
     q, k, v = (rng.standard_normal(shape, np.float32).astype(dtype) for shape in shapes)
     return Problem(q, k, v, options.causal, options.window)
-
-
-def _out_shape(problem: Problem) -> tuple[int, ...]:
-    return (*problem.q.shape[:3], problem.v.shape[3])
 
 
 def _memory() -> int:
@@ -133,25 +123,16 @@ def _fits(scores: int) -> bool:
     return 8 * scores < _memory() / 4
 
 
-def _judge(problem: Problem) -> Callable[[Array], Record]:
-    """Compares evenly spaced rows of the first and last heads with float64."""
-    q, k, v, causal, window, _ = problem
-    rows = np.unique(np.linspace(0, q.shape[2] - 1, _CHECKED_ROWS).astype(int))
-    begin, end = (x[rows, None] for x in visible_keys(q.shape[2], k.shape[2], causal, window))
-    keys = np.arange(k.shape[2])
-    heads = [0, -1], [0, -1]
-    oracle = Oracle(q[heads][:, rows], k[heads], v[heads], mask=(begin <= keys) & (keys < end))
-
-    def judge(out: Array) -> Record:
-        verdict = oracle.judge(out[heads][:, rows])
-        error = verdict.error if math.isfinite(verdict.error) else None  # JSON has no infinity
-        return {"error": error, "accurate": verdict.passed}
-
-    return judge
+def _check_peer(timed: Forward | Backward, peer: Peer, dropout: float) -> Record:
+    if not dropout:
+        return timed.check_peer(peer)
+    peer.run()  # It draws a mask of its own, so all that can be seen is that it runs.
+    return {"error": None, "accurate": None}
 
 
-def _peers(problem: Problem, device: fm.Device, skipped: list[str]) -> list[Peer]:
+def _peers(timed: Forward | Backward, forward: Forward, skipped: list[str]) -> list[Peer]:
     """Adds to `skipped` what it leaves out. Another library's failure never ends the run."""
+    problem, device = forward.problem, forward.device
     q, k, _, causal, window, _ = problem
     begin, end = visible_keys(q.shape[2], k.shape[2], causal, window)
     if (begin == end).any():
@@ -161,29 +142,35 @@ def _peers(problem: Problem, device: fm.Device, skipped: list[str]) -> list[Peer
     if (window or (causal and not native)) and not _fits(q.shape[2] * k.shape[2]):
         skipped.append("peers: they need an explicit mask, which is too large for memory")
         return []
+    scores_fit = _fits(math.prod(q.shape[:3]) * k.shape[2])
+    if forward.dropout and device.platform == "cpu" and not scores_fit:
+        skipped.append("torch: under dropout it holds all the scores, which may not fit in memory")
+        return []
     try:
-        if device.platform != "cpu":
-            return _gpu_peers(problem, device, skipped)
+        if device.platform != "cpu" or timed is not forward or forward.dropout:
+            return _torch_alone(timed, device, skipped)
         peers = cpu_peers([problem])
     except Exception as error:
         skipped.append(f"peers: {_first_line(error)}")
         return []
-    if _fits(math.prod(q.shape[:3]) * k.shape[2]):
+    if scores_fit:
         return peers
     fused = [peer for peer in peers if peer.name.startswith("torch")]
     skipped += [f"{p.name}: all the scores may not fit in memory" for p in peers if p not in fused]
     return fused
 
 
-def _gpu_peers(problem: Problem, device: fm.Device, skipped: list[str]) -> list[Peer]:
+def _torch_alone(timed: Forward | Backward, device: fm.Device, skipped: list[str]) -> list[Peer]:
     torch = find_spec("torch") and import_module("torch")
+    if torch and device.platform == "cpu":
+        return [timed.torch_peer("cpu")]
     if (
         torch
         and torch.cuda.is_available()
         and bool(torch.version.hip) == (device.platform == "rocm")
     ):
         # torch calls AMD's GPUs "cuda" too.
-        return [torch_peer([problem], problem.q.dtype.name, device.name.replace("rocm", "cuda"))]
+        return [timed.torch_peer(device.name.replace("rocm", "cuda"))]
     skipped.append(f"torch: no build of it for {device.platform} is installed")
     return []
 
@@ -198,6 +185,9 @@ def _as_text(report: Record) -> list[str]:
         "head dims {head_dim}/{head_dim_v}, {dtype}"
         + ", causal" * report["causal"]
         + ", window {window}" * bool(report["window"])
+        + ", dropout {dropout}" * bool(report["dropout"])
+        + ", backward" * report["backward"]
+        + " (nondeterministic)" * (not report["deterministic"])
         + "\non {device} ({hardware})"
         + ", threads: {threads}" * (report["device"] == "cpu")
     )
@@ -207,6 +197,7 @@ def _as_text(report: Record) -> list[str]:
         if r["kind"] == "kernel" and not r["accurate"]:
             note = "WRONG"
         error = "nan" if r["error"] is None else f"{r['error']:.1e}"
+        error = "-" if r["accurate"] is None else error
         rows.append((r["name"], f"{r['seconds'] * 1e6:,.1f}", f"{r['tflops']:.3f}", error, note))
     notes = [f"skipped {note}" for note in report["skipped"]]
     return [heading.format(**report), "", *table(rows, "<>>><"), *notes]

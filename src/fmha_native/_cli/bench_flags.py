@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from contextlib import suppress
 
 from fmha_native._bench.measure import Window
 
@@ -26,6 +27,11 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--dtype", type=_dtype, help="fp16, bf16, fp32 or fp64 (fp32, or on a GPU fp16)")
     add("--causal", action="store_true", help="hide later keys, aligned bottom right")
     add("--window", type=_window, metavar="LEFT,RIGHT", help="keys visible on each side")
+    add("--dropout", type=_rate, default=0.0, metavar="RATE", help="the share of weights to drop")
+    add("--backward", action="store_true", help="time the backward pass, for dq, dk and dv")
+    add(
+        "--nondeterministic", dest="deterministic", action="store_false", help="let it reorder sums"
+    )
     add("--device", help="cpu, cuda[:N] or rocm[:N] (a GPU if one is usable)")
     add("--kernel", default="*", metavar="GLOB", help="time only the kernels with such names")
     add("--no-peers", dest="peers", action="store_false", help="leave other libraries out")
@@ -36,6 +42,8 @@ def complete(options: argparse.Namespace) -> None:
     options.kv_heads = options.kv_heads or options.heads
     options.kv_seqlen = options.kv_seqlen or options.seqlen
     options.head_dim_v = options.head_dim_v or options.head_dim
+    if not (options.deterministic or options.backward):
+        raise ValueError("--nondeterministic needs --backward")
     if options.heads % options.kv_heads:
         raise ValueError(
             f"--kv-heads is {options.kv_heads}; expected a divisor of --heads, {options.heads}"
@@ -49,6 +57,13 @@ def _count(largest: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _rate(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, got {text!r}")
 
 
 def _dtype(text: str) -> str:
