@@ -44,6 +44,15 @@ def _no_interpreted_kernel_faulted():
         assert not StandIn().take_faults()
 
 
+@pytest.fixture
+def restored_threads():
+    import fmha_native as fm
+
+    threads = fm.get_num_threads()
+    yield
+    fm.set_num_threads(threads)
+
+
 def pytest_generate_tests(metafunc):
     """`OP_target` is each kernel whose `op` is OP in turn, and `target` each attention kernel."""
     for fixture in metafunc.fixturenames:

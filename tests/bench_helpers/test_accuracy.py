@@ -109,6 +109,22 @@ def test_an_lse_whose_sum_is_off_by_one_percent(dtype):
     assert not oracle.judge_lse(oracle.lse + np.log(1.01)).passed
 
 
+@each_dtype
+@pytest.mark.parametrize("keys", [50, 4096])
+def test_a_mistake_in_dropout(dtype, keys):
+    call = call_of(dtype, 40, keys, spread=1.0, dropout=0.1)
+    oracle, (seed, offset) = Oracle(**call), call["seed"]
+    results = {
+        "right": oracle.out,
+        "not scaled": oracle.out * 230 / 256,
+        "no dropout": fm.reference.attention(**call | {"dropout": 0}),
+        "threshold off by one": fm.reference.attention(**call | {"dropout": 0.1 + 1 / 256}),
+        "the next head's mask": fm.reference.attention(**call | {"seed": (seed, offset + 64)}),
+        "half of the seed": fm.reference.attention(**call | {"seed": (seed % 2**32, offset)}),
+    }
+    assert [x for x, out in results.items() if oracle.judge(out.astype(dtype)).passed] == ["right"]
+
+
 @pytest.mark.parametrize(("dtype", "less"), [("float32", "float16"), ("float64", "float32")])
 def test_keys_taken_in_less_precision(dtype, less):
     call = call_of(dtype, 40, 50)

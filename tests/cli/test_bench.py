@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+from functools import wraps
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -78,6 +80,45 @@ def test_a_fault_on_long_bfloat16_rows_fails_the_run(report, monkeypatch, factor
     assert [r["accurate"] for r in report(long_rows, status=1)["results"]] == [False]
 
 
+GROUPED = "--kv-heads 2 --kv-seqlen 30 --head-dim-v 8 --window 4,0 --kernel *baseline*"
+
+
+@pytest.mark.parametrize(
+    ("flags", "op", "work"),
+    [
+        ("--backward", "attention_backward", 2.5),
+        ("--backward --dropout 0.3 --nondeterministic", "attention_backward", 2.5),
+        ("--dropout 0.3", "attention", 1),
+    ],
+)
+def test_training(report, flags, op, work):
+    record = report(f"{GROUPED} {flags}")
+    assert (record["backward"], record["dropout"]) == ("backward" in op, 0.3 * ("0.3" in flags))
+    kernels = {r["name"] for r in record["results"] if r["kind"] == "kernel"}
+    assert {kernel.op for kernel in fm.kernels() if kernel in kernels} == {op}
+    peers = {r["name"] for r in record["results"]} - kernels
+    assert peers == ({"torch float32"} if find_spec("torch") else set())
+    for result in record["results"]:
+        if result["name"] in peers and record["dropout"]:
+            assert (result["error"], result["accurate"]) == (None, None)
+        else:
+            assert 0 < result["error"] < 1e-5
+        operations = work * 2 * (16 + 8) * 2 * 4 * 20 * 5
+        assert result["tflops"] * 1e12 * result["seconds"] == pytest.approx(operations)
+
+
+@pytest.mark.parametrize("fault", [{"scale": 0.255}, {"seed": 2}, {"into": None}], ids=str)
+def test_a_wrong_backward_kernel_fails_the_run(capsys, monkeypatch, fault):
+    backward = fm.attention_backward
+    faulty = wraps(backward)(lambda *arrays, **options: backward(*arrays, **options | fault))
+    monkeypatch.setattr(fm, "attention_backward", faulty)
+    flags = "--dtype bf16 --kv-seqlen 4096 --backward --dropout 0.1 --kernel *baseline* --no-peers"
+    assert main(f"{SMALL} {flags}".split()) == 1
+    heading, *_, last = capsys.readouterr().out.splitlines()
+    assert heading.endswith("bfloat16, dropout 0.1, backward")
+    assert last.endswith("WRONG")
+
+
 def test_a_failing_peer_is_named_and_skipped(report, monkeypatch):
     monkeypatch.setattr(bench, "cpu_peers", lambda _: [Peer("broken", int, lambda: 1 / 0)])
     assert report()["skipped"] == ["broken: ZeroDivisionError: division by zero"]
@@ -101,6 +142,9 @@ def test_peers_are_skipped_when_a_row_sees_no_key(report):
         ("bench --kv-heads 3", "--kv-heads is 3; expected a divisor of --heads, 8"),
         ("bench --dtype int8", "--dtype: expected one of fp16, bf16, fp32, fp64, got 'int8'"),
         ("bench --window 256", "--window: expected LEFT,RIGHT"),
+        ("bench --dropout nan", "--dropout: expected a number from 0 to 1, got 'nan'"),
+        ("bench --dropout 10%", "--dropout: expected a number from 0 to 1, got '10%'"),
+        ("bench --nondeterministic", "--nondeterministic needs --backward"),
         ("bench --device tpu", "--device: device is 'tpu'"),
         ("bench --device cuda:99", "--device: device 'cuda:99' is not usable"),
         ("bench --kernel fastest", "--kernel 'fastest' names none that takes this call"),

@@ -8,6 +8,7 @@ import pytest
 import fmha_native as fm
 import fmha_utils as fu
 from fmha_native._bench.accuracy import Oracle
+from fmha_native._bench.gradient_accuracy import GradientOracle
 
 PROBLEM = fu.FmhaProblem(2, 4, 2, 37, 70, 64, 64)
 NINE_SPECS = [
@@ -54,7 +55,7 @@ def test_without_an_exact_instance_the_nearest_runs():
     assert_computes(result, arrays())
 
 
-@pytest.mark.parametrize(
+each_flag = pytest.mark.parametrize(
     ("flags", "options"),
     [
         ({"window_left": 3}, {}),
@@ -66,12 +67,56 @@ def test_without_an_exact_instance_the_nearest_runs():
         ({"bias_type": 1, "has_logits": 1, "is_group_mode": 1, "unknown": 1}, {}),
         ({"bias_type": 2, "alibi_slopes": [1, 0, 2, 1]}, {"alibi_slopes": [1, 0, 2, 1]}),
         ({"has_sink": 1, "api_family": "splitkv"}, {"sinks": np.zeros(4)}),
+        ({"has_dropout": 1}, {"dropout": 0.2, "seed": 1}),
+        ({"has_dropout": 1, "dropout": 0.5, "seed": (7, 3)}, {"dropout": 0.5, "seed": (7, 3)}),
+        ({"dropout": 0.5, "seed": 7}, {"dropout": 0.5, "seed": 7}),
+        ({"seed": 7}, {}),
     ],
 )
+
+
+@each_flag
 def test_flags(flags, options):
     result = runner().run(*arrays(), PROBLEM, **flags)
     assert_computes(result, arrays(), **options)
     assert result.tflops == pytest.approx(2 * 2 * 4 * 37 * 70 * 128 / result.time_ms / 1e9)
+
+
+def both_passes(one, operands, **flags):
+    """The result of `run_bwd`, and its dO."""
+    forward = one.run(*operands, PROBLEM, has_lse=1, **flags)
+    d_out = np.random.default_rng(1).standard_normal(PROBLEM.o_shape(), np.float32)
+    result = one.run_bwd(*operands, forward.output, forward.lse, d_out, PROBLEM, **flags)
+    assert result.success, result.error
+    assert result.kernel.op == "attention_backward"
+    return result, d_out.astype(result.kernel.dtype)
+
+
+def assert_gradients(result, d_out, operands, **options):
+    gradients = [x.astype(d_out.dtype) for x in result.output]
+    assert not GradientOracle(d_out, *operands, **options).faults([*gradients, result.dbias])
+
+
+@each_flag
+def test_flags_of_the_backward_pass(flags, options):
+    result, d_out = both_passes(runner(), arrays(), **flags)
+    assert_gradients(result, d_out, arrays(), **options)
+    assert result.tflops == pytest.approx(2.5 * PROBLEM.num_ops / result.time_ms / 1e9)
+
+
+@pytest.mark.parametrize("family", ["bwd_dot_do_o", "bwd_dq_dk_dv", "bwd_convert_dq"])
+def test_backward_families(family):
+    wanted = {"bias": "bias", "dbias": True, "dropout_variant": "dropout_wg16"}
+    one = runner(family=family, data_type="bf16", deterministic=True, **wanted)
+    assert {"bias", "dropout", "deterministic"} <= one.kernel.features
+    bias = np.random.default_rng(2).standard_normal((4, 1, 70), np.float32)
+    flags = {"bias": bias, "has_dbias": True, "has_dropout": True, "is_deterministic": True}
+    reopened = fu.FmhaRunner.from_library(one.library_path)
+    result, d_out = both_passes(reopened, arrays(np.float32), **flags)
+    assert (result.kernel, result.output[0].dtype) == (one.kernel, np.float32)
+    rounded = [x.astype(ml_dtypes.bfloat16) for x in arrays(np.float32)]
+    wrt = "q", "k", "v", "bias"
+    assert_gradients(result, d_out, rounded, bias=bias, dropout=0.2, seed=1, wrt=wrt)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +127,9 @@ def test_layouts(perm, row_major, v_axes):
     q, k, v = arrays()
     q, k = (x if perm else x.swapaxes(1, 2).copy() for x in (q, k))
     v = v.transpose(v_axes).copy()
-    assert_computes(runner().run(q, k, v, PROBLEM, perm=perm, is_v_rowmajor=row_major), arrays())
+    flags = {"perm": perm, "is_v_rowmajor": row_major}
+    assert_computes(runner().run(q, k, v, PROBLEM, **flags), arrays())
+    assert_gradients(*both_passes(runner(), (q, k, v), **flags), arrays())
 
 
 def test_v_layout_defaults_to_the_configurations():
@@ -117,8 +164,7 @@ def test_data_type_defaults_to_the_configurations():
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"family": "bwd_dq_dk_dv"}, "backward"),
-        ({"dropout": True}, "dropout"),
+        ({"family": "bwd_dq_dk_dv", "dbias": True}, "wrt names bias, which was not given"),
         ({"data_type": "fp8bf16"}, "fp8"),
         ({"gfx_arch": "gfx1"}, "arch 'gfx1' is not available: "),
         ({"gfx_arch": "mi300"}, "arch is 'mi300'"),
@@ -134,12 +180,13 @@ def test_setup_fails_with_the_reason(fields, words):
 def test_run_fails_with_the_reason():
     q, k, v = arrays()
     results = {
-        "dropout": runner().run(q, k, v, PROBLEM, has_dropout=1),
+        "dropout is 2": runner().run(q, k, v, PROBLEM, has_dropout=1, dropout=2),
         "fp8": runner().run(q, k, v, PROBLEM, data_type="fp8fp32"),
         "appendkv": runner().run(q, k, v, PROBLEM, api_family="appendkv"),
         "mask_type is 4": runner().run(q, k, v, PROBLEM, mask_type=4),
         "K has shape (2, 70, 2, 64)": runner().run(q, k.swapaxes(1, 2), v, PROBLEM),
-        "backward": runner().run_bwd(q, k, v, q, q, q, PROBLEM),
+        "call run_bwd": runner().run(q, k, v, PROBLEM, api_family="bwd"),
+        "LSE has shape": runner().run_bwd(q, k, v, q, q, q, PROBLEM),
     }
     for words, result in results.items():
         assert (result.success, result.output, words in result.error) == (False, None, True)

@@ -34,6 +34,28 @@ void for_each_index(Index shape, Action action) {
   }
 }
 
+// Plain values, with each row's side by side. As in an Array, an axis of one element is broadcast.
+template <class T>
+class Rows {
+ public:
+  explicit Rows(Index shape = {})
+      : shape_(shape), values_(shape[0] * shape[1] * shape[2] * shape[3]) {}
+
+  T* operator[](Index at) { return values_.data() + offset(at); }
+  const T* operator[](Index at) const { return values_.data() + offset(at); }
+
+ private:
+  int64_t offset(Index at) const {
+    int64_t offset = 0;
+    for (int axis = 0; axis < 4; ++axis)
+      offset = offset * shape_[axis] + (shape_[axis] > 1) * at[axis];
+    return offset;
+  }
+
+  Index shape_;
+  std::vector<T> values_;
+};
+
 class Array {
  public:
   fmha_tensor tensor{};
@@ -86,6 +108,12 @@ class Array {
       case FMHA_INT64: element<int64_t>(at) = int64_t(value); break;
       default: std::abort();
     }
+  }
+
+  Rows<double> rows() const {
+    Rows<double> rows(shape());
+    for_each_index(shape(), [&](Index at) { *rows[at] = (*this)[at]; });
+    return rows;
   }
 
   template <class Source>

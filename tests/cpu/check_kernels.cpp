@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "attention_case.hpp"
+#include "backward_case.hpp"
 #include "fmha/plugin.h"
 #include "matmul_case.hpp"
 #include "merge_case.hpp"
@@ -58,6 +59,7 @@ double error_of(const fmha_kernel& kernel, uint64_t seed, int& caught) {
 double error_of(const fmha_kernel& kernel, uint64_t seed, int& caught) {
   switch (kernel.op) {
     case FMHA_OP_ATTENTION: return error_of<AttentionCase>(kernel, seed, caught);
+    case FMHA_OP_ATTENTION_BACKWARD: return error_of<BackwardCase>(kernel, seed, caught);
     case FMHA_OP_MATMUL: return error_of<MatmulCase>(kernel, seed, caught);
     case FMHA_OP_MERGE: return error_of<MergeCase>(kernel, seed, caught);
   }

@@ -32,6 +32,8 @@ def test_alibi_weighs_alike_all_rows_on_one_side(target, side):
     rows, keys = 3000, 40
     case = Case((rows,), (keys,), alibi="h", q_offset=keys - 1 if side > 0 else 1 - rows)
     call = arguments(fittings(target, case)[0])
+    if "dropout" in call:
+        pytest.skip("each row has its own dropout mask")
     call["q"] = np.repeat(call["q"][..., :1, :], rows, axis=-2)
     out, _ = target.run(fm.attention, **call)
     assert_same_bits(out, np.repeat(out[..., :1, :], rows, axis=-2), "the rows differ")

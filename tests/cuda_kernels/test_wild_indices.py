@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from support.attention.cases import INDEX_ARRAYS, Case, arguments
 from support.attention.fitting import fittings
+from support.attention_backward.cases import BackwardCase, outline
+from support.attention_backward.checks import accepted_or_skip
 
 import fmha_native as fm
 
@@ -27,13 +29,12 @@ CASES = {
         (1, 1, 1), (1900, 150, 3), q_offset=(900, 5, 0), causal=True, page_size=16
     ),
 }
-
-
-@pytest.fixture
-def torch(target):
-    if target.platform != "cuda" or target.held != "all_gpu":
-        pytest.skip("for CUDA kernels with their index arrays on the GPU")
-    return pytest.importorskip("torch")
+BACKWARD_CASES = {
+    **{x: BackwardCase.of(case) for x, case in CASES.items() if not case.page_size},
+    "many_tiles": BackwardCase(
+        (300, 9, 150, 70) * 3, (400, 130, 3, 700) * 3, group=True, max_seqlen_q=False
+    ),
+}
 
 
 def among_nans(torch, array):
@@ -45,27 +46,50 @@ def among_nans(torch, array):
     return view, buffer
 
 
+def spoilt_indices(torch, call):
+    """Several sets of the call's index arrays, each with about a third of its values wrong."""
+    indices, rng = {x: call[x] for x in INDEX_ARRAYS if x in call}, np.random.default_rng(0)
+
+    def spoil(right, wild, dtype):
+        values = np.where(rng.random(right.shape) < 0.3, rng.choice(wild, right.shape), right)
+        return torch.from_numpy(values.astype(dtype)).cuda()
+
+    for dtype, wild in [(np.int32, WILD), (np.int64, [*WILD, 2**32 + 2, -(2**63), 2**63 - 1])] * 4:
+        yield {name: spoil(right, wild, dtype) for name, right in indices.items()}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_wild_values(target, torch, name):
     case = fittings(target, CASES[name])[-1]
     call = arguments(case.but(lse=False))
-    indices = {x: call[x] for x in INDEX_ARRAYS if x in call}
     call["out"], buffer = among_nans(
         torch, np.zeros((*call["q"].shape[:-1], case.dims[1]), case.dtype)
     )
     call |= {x: among_nans(torch, call[x])[0] for x in ("q", "k", "v", "bias") if x in call}
 
-    rng = np.random.default_rng(0)
-    for dtype, wild in [(np.int32, WILD), (np.int64, [*WILD, 2**32 + 2, -(2**63), 2**63 - 1])] * 4:
-        for argument, right in indices.items():
-            spoilt = np.where(rng.random(right.shape) < 0.3, rng.choice(wild, right.shape), right)
-            call[argument] = torch.from_numpy(spoilt.astype(dtype)).cuda()
+    for indices in spoilt_indices(torch, call):
         try:
-            fm.attention(**call, kernel=target.kernel)
+            fm.attention(**call | indices, kernel=target.kernel)
         except fm.UnsupportedError as error:
             target.declined(error)
         assert not call["out"].isnan().any(), "memory outside an input was used"
         assert buffer.isnan().sum() == 2 * MARGIN, "memory outside `out` was written"
+
+
+@pytest.mark.parametrize("name", BACKWARD_CASES)
+def test_wild_values_in_the_backward_pass(backward, torch, name):
+    """Sequences that overlap must not leave a block waiting for a turn that nobody takes."""
+    call = outline(accepted_or_skip(backward, BACKWARD_CASES[name]))
+    gradients = {x: among_nans(torch, array) for x, array in call["into"].items()}
+    call["into"] = {x: view for x, (view, _) in gradients.items()}
+    floats = ("dout", "q", "k", "v", "out", "lse", "bias")
+    call |= {x: among_nans(torch, call[x])[0] for x in floats if x in call}
+
+    for indices in spoilt_indices(torch, call):
+        fm.attention_backward(**call | indices, kernel=backward.kernel)
+        for _, buffer in gradients.values():
+            margins = torch.cat([buffer[:MARGIN], buffer[-MARGIN:]])
+            assert margins.isnan().all(), "memory outside a gradient was written"
 
 
 def test_empty_pool(target, torch):

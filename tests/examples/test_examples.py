@@ -1,15 +1,9 @@
 """The examples run, and the two models agree with `transformers`."""
 
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def _examples_on_path(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
 
 
 def load(name):

@@ -26,6 +26,8 @@ int main(int, char** arguments) {
   version = atoi(arguments[1]);
   fmha_kernel kernel{};
   kernel.arch = arguments[2];
+  const void* const no_functions[] = {nullptr};
+  kernel.instance = no_functions;
   fmha_device_info card{};
   strcpy(card.arch, arguments[3]);
   fmha_message why{};

@@ -20,7 +20,8 @@ def refusal(tmp_path_factory):
         "#include_next <cuda.h>\n#undef CUDA_VERSION\n#define CUDA_VERSION 12090\n"
     )
     includes = [f"-I{path}" for path in (folder, CPP / "include", CPP / "backends/cuda")]
-    sources = [CPP / f"backends/cuda/host/{name}.cpp" for name in ("driver", "plugin", "runtime")]
+    names = ("driver", "launch", "plugin", "runtime")
+    sources = [CPP / f"backends/cuda/host/{name}.cpp" for name in names]
     compiler = [nvcc, "-std=c++20", "--cudart=none", "-o", folder / "ask", *includes]
     subprocess.run([*compiler, HERE / "pretend_driver.cpp", *sources], check=True)
     return lambda *words: subprocess.check_output([folder / "ask", *map(str, words)], text=True)

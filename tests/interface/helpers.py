@@ -5,6 +5,8 @@ import textwrap
 
 import numpy as np
 
+import fmha_native as fm
+
 PRELUDE = """
 import os, sys, threading, time
 import numpy as np
@@ -27,6 +29,13 @@ def operands(dtype=np.float32):
     """B=2, Hq=4, Hk=2, Sq=5, Sk=8, D=16, Dv=12."""
     shapes = {"q": (2, 4, 5, 16), "k": (2, 2, 8, 16), "v": (2, 2, 8, 12)}
     return {name: normal(*shape, dtype=dtype) for name, shape in shapes.items()}
+
+
+def backward_operands(dtype=np.float32, **options):
+    """Those, their results, and a `dout`, in the order that `attention_backward` takes them."""
+    call = operands(dtype)
+    out, lse = fm.attention(**call, **options, return_lse=True, device="cpu")
+    return {"dout": normal(*out.shape, dtype=dtype), **call, "out": out, "lse": lse, **options}
 
 
 def run_python(code, timeout=120, **variables):

@@ -21,6 +21,10 @@ def wide(*shape):
 
 
 TYPE_ERRORS = [
+    ({"dropout": True, "seed": 1}, "dropout is True; expected a real number"),
+    ({"dropout": 0.1, "seed": 1.0}, "seed is 1.0; expected an integer"),
+    ({"dropout": 0.1, "seed": (1, None)}, "seed[1] is None; expected an integer"),
+    ({"dropout": 0.1, "seed": np.ones(2, np.int32)}, "seed is int32; expected int64 or uint64"),
     ({"q": None}, "q is None; expected an array"),
     ({"k": "k.npy"}, "k is 'k.npy'; expected an array"),
     ({"q": np.ones((2, 4, 5, 16), np.int32)}, "q is int32; expected float16"),
@@ -115,6 +119,13 @@ VALUE_ERRORS = [
     (GROUPS | PAGED, "seqstart_k was given with page_table"),
     ({"out": np.zeros((2, 4, 5, 16), np.float32)}, "expected (2, 4, 5, 12)"),
     ({"out": wide(2, 4, 5, 12)}, "out is read-only"),
+    ({"dropout": -0.1, "seed": 1}, "dropout is -0.1; expected 0 to 1"),
+    ({"dropout": 10, "seed": 1}, "dropout is 10; expected 0 to 1"),
+    ({"dropout": np.nan, "seed": 1}, "dropout is nan; expected 0 to 1"),
+    ({"dropout": 0.1}, "dropout needs a seed"),
+    ({"dropout": 0.1, "seed": 2**64}, "expected an integer that fits in 64 bits"),
+    ({"dropout": 0.1, "seed": (1, 2, 3)}, "expected an integer, or (seed, offset)"),
+    ({"dropout": 0.1, "seed": np.ones(1, int)}, "seed has shape (1,); expected (2,)"),
     ({"device": "gpu"}, "device is 'gpu'; expected 'cpu', 'cuda'"),
     ({"device": "cuda:-1"}, "device is 'cuda:-1'"),
     ({"device": "cuda:0x"}, "device is 'cuda:0x'"),

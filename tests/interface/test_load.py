@@ -68,8 +68,10 @@ def test_fork_while_another_thread_is_in_a_call():
         "fm.attention(wide(16, 1), wide(16, 2**29), wide(16, 2**29))",
         "fm.attention(wide(2**16), wide(2**24), wide(2**24), mask=False)",
         "fm.matmul(np.broadcast_to(one, (512, 2**29)), np.broadcast_to(one, (2**29, 512)))",
+        "fm.attention_backward(*[wide(2**18)] * 5, wide(2**18)[:, 0])",
+        "fm.attention_backward(*[wide(2**18)] * 5, wide(2**18)[:, 0], bias=one, wrt='bias')",
     ],
-    ids=["prefill", "decode", "all_hidden", "matmul"],
+    ids=["prefill", "decode", "all_hidden", "matmul", "backward", "only_dbias"],
 )
 def test_ctrl_c_ends_a_call_that_would_take_minutes(call, threads):
     code = f"""

@@ -10,10 +10,11 @@ import pytest
 
 import fmha_native as fm
 
-from .helpers import normal, operands
+from .helpers import backward_operands, normal, operands
 
 CALLS = {
     "attention": operands(),
+    "attention_backward": backward_operands(),
     "matmul": {"a": normal(3, 5), "b": normal(5, 4)},
     "merge": {"outs": [normal(3, 5), normal(3, 5, seed=1)], "lses": [normal(3), normal(3, seed=1)]},
 }
@@ -34,7 +35,7 @@ def test_it_can_be_explained_and_planned(name):
     kernel, plan = function.explain(**call).kernel, function.plan(**call)
     assert (kernel.op, plan.kernel) == (name, kernel)
     expected = as_tuple(function(**call))
-    for results in plan(**call), plan(*call.values()), plan.__call__(*call.values(), out=None):
+    for results in plan(**call), plan(*call.values()), plan.__call__(*call.values(), stream=None):
         for actual, wanted in zip(as_tuple(results), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, strict=True)
     with pytest.raises(TypeError, match=f"the plan takes {', '.join(call)}"):

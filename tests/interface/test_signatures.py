@@ -16,12 +16,18 @@ ARRAYS = (
 )
 OPTIONS = (
     f"{ARRAYS}, scale=None, causal=False, window=None, align='bottom_right', softcap=None, "
-    "q_offset=None, max_seqlen_q=None, "
+    "q_offset=None, max_seqlen_q=None, dropout=0.0, seed=None, "
     "layout='bhsd', return_lse=False, device=None, kernel=None"
+)
+BACKWARD = (
+    "dout, q, k, v, out, lse, *, dlse=None, wrt=('q', 'k', 'v'), into=None, deterministic=True, "
+    + OPTIONS.replace("out=None, ", "").replace("return_lse=False, ", "")
 )
 SIGNATURES = {
     "attention": f"q, k, v, *, {OPTIONS}",
     "reference.attention": f"q, k, v, *, {OPTIONS}",
+    "attention_backward": BACKWARD,
+    "reference.attention_backward": BACKWARD,
     "plan": "q, k, v, **options",
     "explain": "q, k, v, **options",
     "matmul": "a, b, *, out=None, device=None, kernel=None, stream=None",
@@ -133,6 +139,10 @@ def test_plan_takes_every_array_by_name():
     assert fm.plan(**call)(**call, **eval(f"dict({ARRAYS})")) == 2
 
 
+def test_gradients():
+    assert fm.Gradients._fields == ("q", "k", "v", "bias", "sinks")
+
+
 def test_errors():
     assert issubclass(fm.UnsupportedError, NotImplementedError)
     assert issubclass(fm.DeviceError, RuntimeError)
@@ -140,7 +150,7 @@ def test_errors():
 
 def test_every_public_name_is_pinned_here():
     functions = {name.partition(".")[0] for name in SIGNATURES}
-    classes = {*FIELDS, "Plan", "DeviceArray", "UnsupportedError", "DeviceError"}
+    classes = {*FIELDS, "Gradients", "Plan", "DeviceArray", "UnsupportedError", "DeviceError"}
     assert set(fm.__all__) == functions | classes
     compat = {name.partition(".")[0] for name in COMPAT}
     assert {*fmha_utils.__all__, *ctypes_utils.__all__} == compat

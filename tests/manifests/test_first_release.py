@@ -16,7 +16,8 @@ CPP = Path(__file__).parents[2] / "cpp"
 STORED = Path(__file__).with_name("first_release")
 PARAGRAPHS = [text.split() for text in (STORED / "kernels.txt").read_text().split("\n\n")]
 EXPECTED = {tuple(words[:3]): set(words[3:]) for words in PARAGRAPHS}
-LATER_OPERATIONS = ("merge",)
+# A word of each one's kernels' names, and the back ends that have them.
+LATER_OPERATIONS = {"merge": ("cpu", "cuda", "ck"), "backward": ("cpu", "cuda")}
 # A kernel's record starts with its name and its arch.
 RECORD = re.compile(r'\{\s*(?:\.name = )?"(\w+)",\s*(?:\.arch = )?"\w+"')
 
@@ -31,7 +32,8 @@ def kernel_names(manifest, backend, arch, folder):
 @pytest.mark.parametrize(("manifest", "backend", "arch"), EXPECTED)
 def test_the_same_kernels(manifest, backend, arch, tmp_path):
     names = kernel_names(STORED / manifest, backend, arch, tmp_path)
-    later = [{name for name in names if op in name} for op in LATER_OPERATIONS]
+    words = [word for word, backends in LATER_OPERATIONS.items() if backend in backends]
+    later = [{name for name in names if word in name} for word in words]
     assert all(later)
     assert names.difference(*later) == EXPECTED[manifest, backend, arch]
 

@@ -39,7 +39,7 @@ std::vector<double> results_of(const FuzzedArguments& fuzzed, const Kernel* kern
   std::vector<double> values;
   for (const int row : problem.numbers(problem.signature().results)) {
     append_values(problem[row], values);
-    if (row != problem.signature().first_result()) continue;
+    if (row != problem.signature().first_result() || !fuzzed.is_average) continue;
     for (const double value : values) {
       require(!fuzzed.is_tame || std::abs(value) <= 1.02, "an output lies among its values");
     }
@@ -74,11 +74,16 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   const std::vector<double> second = results_of(fuzzed, other);
 
   const Problem& problem = checked.checked.problem;
-  const bool is_narrow = element_size(problem[problem.signature().first_result()].dtype) == 2;
+  bool is_narrow = element_size(problem[0].dtype) == 2;
+  for (const int row : problem.numbers(problem.signature().results)) {
+    is_narrow |= element_size(problem[row].dtype) == 2;
+  }
   const double allowed = other == best ? 0 : is_narrow ? 0.04 : 1e-4;
   for (size_t index = 0; fuzzed.is_tame && index < first.size(); ++index) {
-    require(first[index] == second[index] || std::abs(first[index] - second[index]) <= allowed,
-            "kernels agree, and one kernel gives the same bits on any number of threads");
+    const double size = fuzzed.is_average ? 1 : 1 + std::abs(first[index]);
+    require(
+        first[index] == second[index] || std::abs(first[index] - second[index]) <= allowed * size,
+        "kernels agree, and one kernel gives the same bits on any number of threads");
   }
   return 0;
 }

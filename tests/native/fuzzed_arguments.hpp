@@ -13,7 +13,7 @@
 
 #include "call.hpp"
 #include "fmha/half.hpp"
-#include "ops/attention/options.hpp"
+#include "ops/attention_backward/options.hpp"
 #include "ops/merge/options.hpp"
 
 class FuzzedArguments {
@@ -21,6 +21,8 @@ class FuzzedArguments {
   fmha::Arguments arguments;
   // Whether the scores stay small enough for different kernels to agree closely.
   bool is_tame = true;
+  // Whether the first result is an average of values from -1 to 1.
+  bool is_average = true;
 
   explicit FuzzedArguments(FuzzedDataProvider& data) : data_(data) {
     dtype_ = any_float();
@@ -72,9 +74,12 @@ class FuzzedArguments {
   void make_attention() {
     using Row = fmha::Table<fmha_attention>;
     using enum fmha::attention::Layout;
-    arguments.signature = &fmha::signatures[FMHA_OP_ATTENTION];
-    auto& options = arguments.add_options<fmha::attention::Options>();
-    const bool packed = rarely(3), paged = rarely(4);
+    const bool backward = rarely(3);
+    arguments.signature =
+        &fmha::signatures[backward ? FMHA_OP_ATTENTION_BACKWARD : FMHA_OP_ATTENTION];
+    auto& both = arguments.add_options<fmha::attention_backward::Options>();
+    auto& options = both.forward;  // which comes first
+    const bool packed = rarely(3), paged = rarely(backward ? 32 : 4);
     const int64_t sequences = between(0, 3), kv_heads = between(1, 2);
     const int64_t heads = kv_heads * between(1, 3), depth = between(1, 40), width = between(1, 40);
     const int64_t rows = between(0, rarely(3) ? 80 : 5), keys = between(0, paged ? 20 : 150);
@@ -90,7 +95,7 @@ class FuzzedArguments {
     add(Row::q, dtype_, operand(batch, heads, rows, depth), values);
     add(Row::k, dtype_, operand(paged ? pool : batch, kv_heads, keys, depth), values);
     add(Row::v, dtype_, operand(paged ? pool : batch, kv_heads, keys, width), values);
-    if (rarely(2)) add_out(Row::out, operand(batch, heads, rows, width));
+    if (!backward && rarely(2)) add_out(Row::out, operand(batch, heads, rows, width));
 
     const int64_t capacity = paged ? keys * pages : keys, share = packed ? sequences + 1 : 1;
     const auto starts = [&](int64_t total) {
@@ -120,6 +125,47 @@ class FuzzedArguments {
     if (rarely(4)) add(Row::alibi_slopes, any_float(), {heads}, [&] { return unit() / 64; });
     if (rarely(4)) add(Row::sinks, any_float(), {heads}, values);
     choose_scalars(options);
+    if (rarely(4)) choose_dropout(options);
+    if (!backward) return;
+    Shape lse{batch, heads, rows};
+    if (packed) lse.erase(lse.begin());
+    add_gradients(both, operand(batch, heads, rows, width), lse);
+  }
+
+  void choose_dropout(fmha::attention::Options& options) {
+    is_average = false;
+    options.dropout = between(0, 9) / 8.0;
+    options.has_seed = !rarely(8);
+    options.seed = data_.ConsumeIntegral<uint64_t>();
+    options.seed_offset = extreme();
+    if (rarely(3))
+      add(fmha::Table<fmha_attention>::seed, FMHA_INT64, {2}, [&] { return extreme(); });
+  }
+
+  // The forward results are made up, with an LSE that keeps a row's weights from adding up to much.
+  void add_gradients(fmha::attention_backward::Options& options, const Shape& out,
+                     const Shape& lse) {
+    using Row = fmha::Table<fmha_attention_backward>;
+    is_average = false;
+    const fmha_dtype sums = fmha::sum_dtype(dtype_);
+    for (const int row : {Row::dout, Row::out}) add(row, dtype_, out, [&] { return unit() / 4; });
+    add(Row::lse, sums, lse, [&] { return 7 + unit(); });
+    if (rarely(2)) add(Row::dlse, sums, lse, [&] { return unit(); });
+    options.deterministic = !rarely(4);
+    is_tame &= options.deterministic;
+
+    const std::pair<int, int> gradients[] = {{Row::dq, Row::q},
+                                             {Row::dk, Row::k},
+                                             {Row::dv, Row::v},
+                                             {Row::dbias, Row::bias},
+                                             {Row::dsinks, Row::sinks}};
+    for (const auto [row, of] : gradients) {
+      const fmha::Array like = arguments[of];
+      if (like ? rarely(4) : !rarely(32)) continue;
+      options.wanted |= fmha::row_bit(row);
+      if (!like || !rarely(2)) continue;
+      add(row, like.dtype, Shape(like.shape, like.shape + like.ndim), [] { return NAN; });
+    }
   }
 
   void choose_scalars(fmha::attention::Options& options) {

@@ -71,7 +71,7 @@ def test_q_offset_equals_the_alignment_that_it_restates(for_random_cases):
 
 def test_batch_equals_one_at_a_time(for_random_cases):
     def check(target, case):
-        case = case.but(**PLAIN, group=False, page_size=None)
+        case = case.but(**PLAIN, group=False, page_size=None, dropout=0.0)
         call = cached_arguments(case)
         out, lse = check_case(target, case)
         for b, (m, n) in enumerate(zip(case.q_lens, case.kv_lens, strict=True)):
@@ -84,7 +84,7 @@ def test_batch_equals_one_at_a_time(for_random_cases):
 
 def test_shards_merge_into_the_whole(for_random_cases):
     def check(target, case):
-        case = case.but(**PLAIN, group=False, page_size=None)
+        case = case.but(**PLAIN, group=False, page_size=None, dropout=0.0)
         m, n = case.q_lens[0], case.kv_lens[0]
         whole = sliced(cached_arguments(case), 0, slice(m), slice(n))
         cuts = np.sort(np.random.default_rng(case.seed).integers(0, n + 1, 2)).tolist()

@@ -14,6 +14,8 @@ import pytest
 from support.attention.cases import INDEX_ARRAYS, Case, arguments, output_for
 from support.attention.checks import assert_matches, cached_arguments, cached_oracle
 from support.attention.fitting import fittings
+from support.attention_backward import checks as backward_checks
+from support.attention_backward.cases import BackwardCase, with_results
 from support.checks import assert_same_bits
 from support.guard_pages import all_guarded, guarded
 from support.merge import cases as merge_cases
@@ -119,33 +121,55 @@ RACED = {
 
 def pytest_generate_tests(metafunc):
     """CPU kernels share their length logic, so only a long run names each of them."""
-    if "raced_kernel" in metafunc.fixturenames:
-        long = metafunc.config.getoption("long")
-        targets = [
-            t
-            for t in selected_targets(metafunc.config, "attention")
-            if t.held == "host" and not t.unavailable
-            if long or t.platform != "cpu" or not t.kernel
-        ]
-        metafunc.parametrize("raced_kernel", targets, ids=str)
+    for fixture, op in ("raced_kernel", "attention"), ("raced_backward", "attention_backward"):
+        if fixture in metafunc.fixturenames:
+            long = metafunc.config.getoption("long")
+            targets = [
+                t
+                for t in selected_targets(metafunc.config, op)
+                if t.held == "host" and not t.unavailable
+                if long or t.platform != "cpu" or not t.kernel
+            ]
+            metafunc.parametrize(fixture, targets, ids=str)
 
 
-@pytest.mark.parametrize("name", RACED)
-def test_lengths_changed_during_a_call(raced_kernel, name, pytestconfig):
+def race(target, function, call, long):
     """Each call raises or returns something, and the next quiet one is right."""
-    target, long = raced_kernel, pytestconfig.getoption("long")
-    case = fittings(target, RACED[name])[-1]
-    call = arguments(case.but(lse=False))
-    call["out"] = output_for(case, call)
-    quiet = target.run(fm.attention, **call).copy()
+
+    def joined(results):
+        arrays = results if isinstance(results, tuple) else (results,)
+        return np.concatenate([x.ravel() for x in arrays if x is not None])
+
+    quiet = joined(target.run(function, **call))
     for side in ("first", "last"):
         raced, disturbed = all_guarded(call, side), 0
         deadline = time.monotonic() + 30
         with scribbling_on([raced[x] for x in INDEX_ARRAYS if x in raced]):
             while disturbed < (400 if long else 20) and time.monotonic() < deadline:
                 try:
-                    disturbed += target.call(fm.attention, **raced).tobytes() != quiet.tobytes()
+                    disturbed += joined(target.call(function, **raced)).tobytes() != quiet.tobytes()
                 except (ValueError, fm.UnsupportedError):
                     disturbed += 0.02  # Refusals are quick, and seldom reach a kernel.
         assert disturbed, "no call met a changed array"
-        assert_same_bits(target.call(fm.attention, **raced), quiet, "the quiet call differs")
+        assert_same_bits(joined(target.call(function, **raced)), quiet, "the quiet call differs")
+
+
+@pytest.mark.parametrize("name", RACED)
+def test_lengths_changed_during_a_call(raced_kernel, name, pytestconfig):
+    case = fittings(raced_kernel, RACED[name])[-1]
+    call = arguments(case.but(lse=False))
+    call["out"] = output_for(case, call)
+    race(raced_kernel, fm.attention, call, pytestconfig.getoption("long"))
+
+
+@pytest.mark.parametrize("name", ["batch", "padded_group_mask", "q_offset"])
+def test_lengths_changed_during_a_backward_call(raced_backward, name, pytestconfig):
+    long = pytestconfig.getoption("long")
+    if "deterministic" not in raced_backward.features:
+        pytest.skip("a quiet call may differ too")
+    if raced_backward.platform == "cpu" and raced_backward.dtype != "float16" and not long:
+        pytest.skip("needs --long: its length logic is another kernel's")
+    case = backward_checks.accepted_form(raced_backward, BackwardCase.of(RACED[name], bias="hqk"))
+    oracle = backward_checks.cached_oracle(case)
+    call = with_results(case, backward_checks.cached_arguments(case), oracle.out, oracle.lse)
+    race(raced_backward, fm.attention_backward, call, long)

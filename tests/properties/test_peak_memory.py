@@ -6,23 +6,35 @@ import sys
 import pytest
 
 # In a process of its own, where no earlier call has left memory to reuse.
-MEASURE = """
+SET_UP = """
 import re, sys, numpy as np, fmha_native as fm
 
 def bytes_of(field):
     return 1024 * int(re.search(field + r":\\s+(\\d+)", open("/proc/self/status").read())[1])
 
-q, k, v = np.full((3, int(sys.argv[1]), 64), 0.5, sys.argv[2])
+length = int(sys.argv[1])
+q, k, v = np.full((3, length, 64), 0.5, sys.argv[2])
+"""
+FORWARD = """
 before = bytes_of("VmRSS")
 out = fm.attention(q, k, v, device="cpu")
 print(bytes_of("VmHWM") - before - out.nbytes)
 assert abs(out - 0.5).max() < 1e-3
 """
+# The scores are all 2, and the output is v. Every option that could tempt to a matrix is on.
+BACKWARD = """
+lse, bias = np.full(length, 2 + np.log(length), "f4"), np.zeros(length, "f4")
+options = {"bias": bias, "wrt": ("q", "k", "v", "bias"), "dropout": 0.1, "seed": 0}
+before = bytes_of("VmRSS")
+gradients = fm.attention_backward(q, q, k, v, v, lse, **options, device="cpu")
+print(bytes_of("VmHWM") - before - sum(x.nbytes for x in gradients[:4]))
+assert abs(gradients.v.mean(dtype="f4") - 0.5) < 0.01
+"""
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-def extra_bytes(length, dtype):
-    command = [sys.executable, "-c", MEASURE, str(length), dtype]
+def extra_bytes(length, dtype, call=FORWARD):
+    command = [sys.executable, "-c", SET_UP + call, str(length), dtype]
     return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
@@ -32,3 +44,11 @@ def test_a_long_sequence_needs_little_beyond_its_output(dtype):
     assert extra < 32 * 2**20
     # One MiB allows for the kernel's coarse count of resident pages.
     assert extra <= 10 * max(extra_bytes(3277, dtype), 2**20)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_backward_pass_needs_little_beyond_its_gradients(dtype):
+    """One bit for each score would be 32 MiB."""
+    extra = extra_bytes(16384, dtype, BACKWARD)
+    assert extra < 32 * 2**20
+    assert extra <= 8 * max(extra_bytes(2048, dtype, BACKWARD), 2**20)

@@ -26,6 +26,8 @@ def call(function, arguments, moved):
     def there(x):
         if isinstance(x, list | tuple):
             return type(x)(map(there, x))
+        if isinstance(x, dict):
+            return {name: there(item) for name, item in x.items()}
         if not isinstance(x, np.ndarray):
             return x
         if id(x) not in mirrors:
@@ -34,7 +36,7 @@ def call(function, arguments, moved):
 
     def back(x):
         if isinstance(x, tuple):
-            return tuple(map(back, x))
+            return getattr(x, "_make", tuple)(map(back, x))
         if not isinstance(x, torch.Tensor):
             assert not isinstance(x, np.ndarray), "the result is on the host"
             return x

@@ -31,6 +31,8 @@ def all_guarded(arguments, side):
     def guard(x):
         if isinstance(x, list):
             return [guard(item) for item in x]
+        if isinstance(x, dict):
+            return all_guarded(x, side)
         return guarded(x, side) if isinstance(x, np.ndarray) else x
 
     return {name: guard(x) for name, x in arguments.items()}

@@ -26,14 +26,16 @@ class Operation:
     features: frozenset = frozenset()
 
 
+OF_BOTH_PASSES = frozenset(
+    {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
+    | {"sinks", "q_offset", "dropout"}
+)
 OPERATIONS = {
-    "attention": Operation(
+    "attention": Operation(DTYPES, ("q", "k", "v", "out"), OF_BOTH_PASSES | {"paged", "lse"}),
+    "attention_backward": Operation(
         DTYPES,
-        ("q", "k", "v", "out"),
-        frozenset(
-            {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
-            | {"sinks", "paged", "lse", "q_offset"}
-        ),
+        ("dout", "q", "k", "v", "out", "lse", "dlse", "into"),
+        OF_BOTH_PASSES | {"deterministic"},
     ),
     "matmul": Operation(DTYPES[:3], ("a", "b", "out")),
     "merge": Operation(DTYPES[2:], ("outs", "lses", "out")),
@@ -62,6 +64,10 @@ class Target:
     @property
     def serves_everything(self):
         return self.platform == "cpu" and self.kernel is None
+
+    def choice_for(self, op):
+        """Whichever kernel of an operation the library chooses, in the same place."""
+        return Target(self.platform, self.dtype, held=self.held, op=op)
 
     def call(self, function, **arguments):
         """Runs `function` here, and returns NumPy arrays. A decline raises."""

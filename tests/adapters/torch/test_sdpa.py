@@ -10,22 +10,19 @@ torch = pytest.importorskip("torch")
 
 from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 
-import fmha_native as fm  # noqa: E402
 from fmha_native.torch import _attention  # noqa: E402
 from fmha_native.torch import scaled_dot_product_attention as sdpa  # noqa: E402
 
-TORCH_SDPA = torch.nn.functional.scaled_dot_product_attention
-
-
-def tensors(*shapes, dtype=torch.float64):
-    generator = torch.Generator().manual_seed(0)
-    return [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
+from .helpers import TORCH_SDPA, assert_near, stored_in, tensors, with_gradients  # noqa: E402
 
 
 def assert_like_torch(*arguments, **options):
+    """In inference, and with the gradient of each float tensor."""
     with sdpa_kernel(SDPBackend.MATH):
-        expected = TORCH_SDPA(*arguments, **options)
-    torch.testing.assert_close(sdpa(*arguments, **options), expected, rtol=0, atol=1e-12)
+        expected = with_gradients(TORCH_SDPA, *arguments, **options)
+    actual = with_gradients(sdpa, *arguments, **options)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-12)
+    assert torch.equal(sdpa(*arguments, **options), actual[0])
 
 
 @pytest.mark.parametrize("is_causal", [False, True])
@@ -103,11 +100,7 @@ def test_causal_bias_objects(maker, diagonal):
 
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_dtypes_and_devices(device, dtype, masked):
-    gpus = [d for d in fm.devices() if d.usable and d.platform != "cpu"]
-    if device == "cuda" and not (gpus and torch.cuda.is_available()):
-        pytest.skip("no GPU that both torch and fmha_native can use")
     *qkv, scores = tensors((2, 3, 40, 64), *[(2, 3, 50, 64)] * 2, (2, 1, 40, 50), dtype=dtype)
     mask = scores > 0 if masked else None
     expected = TORCH_SDPA(*(x.double() for x in qkv), mask, is_causal=not masked)
@@ -115,11 +108,6 @@ def test_dtypes_and_devices(device, dtype, masked):
     assert (out.dtype, out.device.type) == (dtype, device)
     error = (out.cpu().double() - expected).abs().max()
     assert error <= 4 * torch.finfo(dtype).eps * qkv[2].abs().max()
-
-
-def stored_in(order, tensor):
-    """The same values, with the axes in this order in memory."""
-    return tensor.permute(order).contiguous().permute(torch.tensor(order).argsort().tolist())
 
 
 @pytest.mark.parametrize("value_size", [8, 6])
@@ -175,26 +163,20 @@ def test_a_compiled_result_is_laid_out_like_the_query(backend, order):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_autocast_chooses_the_dtype_as_in_torch(dtype):
-    qkv = tensors(*[(1, 2, 5, 8)] * 3, dtype=dtype)
-    with torch.autocast("cpu", torch.bfloat16):
-        assert sdpa(*qkv).dtype == TORCH_SDPA(*qkv).dtype
-
-
-def test_gradients_are_refused():
-    q, k, v = tensors(*[(1, 2, 5, 8)] * 3)
-    with pytest.raises(NotImplementedError, match="query asks for gradients"):
-        torch.func.jvp(lambda q: sdpa(q, k, v), (q,), (q,))
-    with pytest.raises(NotImplementedError, match=r"value asks for gradients.*no_grad"):
-        sdpa(q, k, v.requires_grad_())
-    with torch.no_grad():
-        assert_like_torch(q, k, v)
+def test_autocast_chooses_the_dtype_as_in_torch(device, dtype):
+    arguments = tensors(*[(1, 2, 20, 16)] * 3, (20, 20), dtype=dtype, device=device)
+    autocast = torch.autocast(device, torch.bfloat16)
+    out, *gradients = with_gradients(autocast(sdpa), *arguments)
+    assert out.dtype == autocast(TORCH_SDPA)(*arguments).dtype
+    assert {gradient.dtype for gradient in gradients} == {dtype}
+    assert_near([out, *gradients], with_gradients(TORCH_SDPA, *arguments), out.dtype)
 
 
 @pytest.mark.parametrize(
     ("options", "kind", "message"),
     [
-        ({"dropout_p": 0.1}, NotImplementedError, "dropout_p is 0.1"),
+        ({"dropout_p": 1.5}, ValueError, "dropout_p is 1.5; expected 0 to 1"),
+        ({"dropout_p": 0.5, "query": None}, TypeError, "query is of type NoneType"),
         ({"attn_mask": torch.ones(5, 5, dtype=torch.int64)}, TypeError, "attn_mask is torch.int64"),
         ({"key": torch.ones(1, 2, 5, 8).double()}, ValueError, "pass enable_gqa=True"),
         ({"key": torch.ones(1, 3, 5, 8), "enable_gqa": True}, ValueError, "must divide"),
@@ -206,6 +188,13 @@ def test_errors_name_the_cause(options, kind, message):
     qkv = dict(zip(["query", "key", "value"], tensors(*[(1, 4, 5, 8)] * 3), strict=True))
     with pytest.raises(kind, match=message):
         sdpa(**qkv | options)
+
+
+def test_exported_programs_still_find_their_operator():
+    assert str(_attention._schema) == (
+        "fmha_native::_attention(Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? bias, "
+        "Tensor? sinks, bool causal, float? scale, float? softcap, str align, str layout) -> Tensor"
+    )
 
 
 def test_the_operator_passes_torchs_checks():

@@ -8,18 +8,9 @@ transformers = pytest.importorskip("transformers")
 import fmha_native as fm  # noqa: E402
 from fmha_native.torch import register_transformers  # noqa: E402
 
+from .helpers import TINY, pretrained, tiny_model  # noqa: E402
+
 TEXTS = ["Attention is a weighted mean of the values, one for each of the queries.", "Tiles", "A b"]
-TINY = {
-    "vocab_size": 50,
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 8,
-    "initializer_range": 0.3,
-    "pad_token_id": 0,
-}
 each_side = pytest.mark.parametrize("side", ["left", "right"])
 
 
@@ -28,38 +19,6 @@ def _inference():
     register_transformers()
     with torch.no_grad():
         yield
-
-
-@pytest.fixture
-def both(monkeypatch):
-    """Runs `use` with the peer's attention and then with ours, and sees that ours was called."""
-    calls = []
-    attention = fm.attention
-    monkeypatch.setattr(fm, "attention", lambda *a, **k: calls.append(attention(*a, **k)))
-
-    def switch(model, name):
-        for part in model.modules():  # in transformers 5.17, T5 does not pass it on to its stacks
-            if isinstance(part, transformers.PreTrainedModel):
-                part.set_attn_implementation(name)
-
-    def run(model, use, peer="sdpa"):
-        switch(model, peer)
-        expected = use()
-        assert not calls
-        switch(model, "fmha_native")
-        actual = use()
-        assert calls
-        return actual, expected
-
-    return run
-
-
-def pretrained(kind, name):
-    try:
-        model = kind.from_pretrained(name, attn_implementation="fmha_native")
-        return model, transformers.AutoTokenizer.from_pretrained(name)
-    except OSError as error:
-        pytest.skip(f"cannot fetch {name}: {error}")
 
 
 @pytest.fixture(scope="module")
@@ -107,12 +66,6 @@ def test_several_new_tokens_after_a_cached_prefix(both, gpt2):
         return model.base_model(tokens[:, 5:], past_key_values=cache).last_hidden_state
 
     torch.testing.assert_close(*both(model, continued), rtol=1e-4, atol=1e-4)
-
-
-def tiny_model(family, **options):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **TINY | options)
-    return transformers.AutoModel.from_config(config, attn_implementation="fmha_native").eval()
 
 
 @pytest.mark.parametrize("padding", [0, 3])
@@ -201,14 +154,6 @@ def test_a_model_compiles_into_one_graph(family):
     tokens, mask = torch.randint(1, 50, (2, 6)), torch.arange(6) >= torch.tensor([[0], [2]])
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
     torch.testing.assert_close(compiled(tokens, mask)[0], model(tokens, mask)[0])
-
-
-def test_training_is_refused():
-    model = tiny_model("llama", attention_dropout=0.1)
-    with torch.enable_grad(), pytest.raises(NotImplementedError, match="gradients"):
-        model(torch.ones(1, 3, dtype=torch.long))
-    with pytest.raises(NotImplementedError, match="dropout"):
-        model.train()(torch.ones(1, 3, dtype=torch.long))
 
 
 def test_a_model_with_its_own_attention_is_refused():

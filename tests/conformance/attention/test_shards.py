@@ -58,6 +58,8 @@ def test_shards_merge_into_the_whole(target, size, positions, pytestconfig):
     if target.reblocked and positions != "all" and not pytestconfig.getoption("long"):
         pytest.skip("needs --long: its code is another kernel's")
     case, *_ = check_or_skip(target, case)
+    if case.dropout:
+        pytest.skip("a shard's keys count from 0, so it has another dropout mask")
     out, lse = attend_and_merge(target, shards_of(case, cuts))
     assert_matches(cached_oracle(case), out, lse, context=f"{target} on shards of {case}")
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.attention.cases import Case
-from support.attention.fitting import attend_changed, check_changed, check_or_skip
+from support.attention.fitting import attend_changed, check_changed, check_or_skip, habits
 from support.checks import assert_same_bits
 
 large = pytest.mark.large
@@ -21,6 +21,12 @@ def _not_reblocked(target, pytestconfig):
         pytest.skip("needs --long: its code is another kernel's")
 
 
+@pytest.fixture
+def _no_dropout(target):
+    if "dropout" in habits(target).features:
+        pytest.skip("needs weights that add up to 1")
+
+
 @prefill_and_decode
 @pytest.mark.parametrize("keys", [50, 4096, pytest.param(131072, marks=large)])
 def test_every_tile_counts(target, rows, keys):
@@ -34,7 +40,7 @@ def test_values_that_do_not_cancel(target):
     check_or_skip(target, one_head(20, 131072, spread=1.0, value_mean=8.0))
 
 
-@pytest.mark.usefixtures("_not_reblocked")
+@pytest.mark.usefixtures("_not_reblocked", "_no_dropout")
 @pytest.mark.parametrize(
     ("rows", "keys"),
     [(100, 40), pytest.param(1, 8192, marks=large), pytest.param(100, 8192, marks=large)],
@@ -61,6 +67,7 @@ def test_smallest_values(target, rows):
     check_changed(target, one_head(rows, 300, spread=1.0, value_mean=4.0), shrink)
 
 
+@pytest.mark.usefixtures("_no_dropout")
 def test_an_infinite_value_shows(target):
     def overflow(call):
         call["v"][..., 7, :2] = np.inf, -np.inf
@@ -113,7 +120,7 @@ def test_each_key_outweighs_the_last(target, rise):
     check_changed(target, one_head(64, 512, spread=0.01), plant)
 
 
-@pytest.mark.usefixtures("_not_reblocked")
+@pytest.mark.usefixtures("_not_reblocked", "_no_dropout")
 @pytest.mark.parametrize("score", [100, 20000])
 def test_a_key_with_all_the_weight_gives_its_value(target, score):
     def plant(call):
@@ -131,4 +138,7 @@ def test_a_key_with_all_the_weight_gives_its_value(target, score):
 @pytest.mark.parametrize("softcap", [50.0, 2048.0])
 @pytest.mark.usefixtures("_not_reblocked")
 def test_a_wide_softcap_multiplies_the_error_of_tanh(target, softcap, spread):
+    always_drops = "dropout" in habits(target).features
+    if always_drops and target.dtype == "bfloat16" and min(softcap, spread) > 50:
+        pytest.skip("dropout would leave a row with only weights below 2^-116, which count as 0")
     check_or_skip(target, one_head(40, 100, spread=spread, softcap=softcap))

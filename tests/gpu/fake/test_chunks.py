@@ -40,6 +40,11 @@ CASES = {
     "pages behind offsets": RAGGED.but(
         page_size=24, window=(40, 3), q_offset=(90, 0, -9, 2, 200, 0)
     ),
+    "dropout": RAGGED.but(dropout=0.3),
+    "dropout in a group": RAGGED.but(dropout=0.3, group=True, seed_form="array"),
+    "dropout in one group's heads": ONE_LONG.but(
+        q_lens=(2000,), kv_lens=(9,), heads=(3, 1), dropout=0.3
+    ),
     "odd head dims": RAGGED.but(dims=(71, 37)),
     "half precision": RAGGED.but(dims=(100, 129), dtype="float16", layout="bshd"),
 } | {how: RAGGED.but(strides=(how,) * 5, mask="bhqk") for how in PLACEMENTS[1:]}

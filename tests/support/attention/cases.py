@@ -41,6 +41,8 @@ class Case:
     alibi: str | None = None  # "h" or "bh"
     sinks: bool = False
     lse: bool = True
+    dropout: float = 0.0
+    seed_form: str = "pair"  # or "integer", or "array"
 
     group: bool = False
     padding: tuple = (0, 0)  # spare positions after each sequence's queries, and its keys
@@ -56,7 +58,8 @@ class Case:
 
     def __repr__(self):
         changed = [f.name for f in fields(self) if getattr(self, f.name) != f.default]
-        return f"Case({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+        values = ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
+        return f"{type(self).__name__}({values})"
 
     def pads(self, side):
         """Whether the queries (side 0) or the keys (side 1) need effective lengths."""
@@ -79,6 +82,7 @@ class Case:
             "window": left is not None or bool(right),
             "paged": self.page_size,
             "q_offset": self.q_offset is not None,
+            "dropout": self.dropout,
             **{x: getattr(self, x) for x in ("mask", "bias", "alibi", "softcap", "sinks", "lse")},
         }
         return frozenset(name for name, on in needed.items() if on)
@@ -113,23 +117,46 @@ def arguments(case):
         call[name] = place(_in_layout(case, call[name], name), how)
     for name in ("scale", "causal", "window", "align", "softcap", "layout"):
         call[name] = getattr(case, name)
+    if case.dropout:
+        call |= {"dropout": case.dropout, "seed": _dropout_seed(case)}
     return call | {"return_lse": case.lse}
+
+
+def frozen(call):
+    """For a call that tests share."""
+    for array in call.values():
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+    return call
+
+
+def like_output(case, sequences):
+    """[head, row, channel] arrays, one for each sequence, in the form that the output has."""
+    return _in_layout(case, _padded(case, sequences, 0), "q")
 
 
 def output_for(case, call):
     return blank((*call["q"].shape[:-1], case.dims[1]), case.dtype, case.strides[3])
 
 
-def by_sequence(case, out):
-    """The rows of `out` that lie in sequences, as one [head, row, channel] array."""
+def by_sequence(case, out, side=0):
+    """The rows (or on side 1 the keys) that lie in sequences, as one [head, row, channel] array."""
     if case.layout == "bshd" and out.ndim > 2:
         out = out.swapaxes(-2, -3)
     out = out[(None,) * (4 - out.ndim)]
-    return np.concatenate([out[b, :, i : i + n] for b, i, n in case.slots(0)[1]], axis=1)
+    return np.concatenate([out[b, :, i : i + n] for b, i, n in case.slots(side)[1]], axis=1)
 
 
 def _normal(rng, shape, dtype, spread=1.0, mean=0.0):
     return rng.normal(mean, spread, shape).astype(dtype)
+
+
+def _dropout_seed(case):
+    """Both halves of the seed count, and the offset carries into its high half at once."""
+    seed, offset = 0xF123456789ABCDEF + case.seed, 0x5FFFFFFF0
+    array = np.array([seed, offset], np.uint64).view(np.int64)
+    forms = {"integer": seed, "pair": (seed, offset), "array": place(array, case.strides[4])}
+    return forms[case.seed_form]
 
 
 def _sequences(case):
@@ -147,7 +174,7 @@ def _sequences(case):
 def _padded(case, sequences, side):
     (batch, positions), slots = case.slots(side)
     heads, _, channels = sequences[0].shape
-    array = np.full((batch, heads, positions, channels), np.nan, case.dtype)
+    array = np.full((batch, heads, positions, channels), np.nan, sequences[0].dtype)
     for (b, start, length), sequence in zip(slots, sequences, strict=True):
         array[b, :, start : start + length] = sequence
     return array

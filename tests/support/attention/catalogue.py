@@ -41,6 +41,11 @@ OPTIONS = {
     "wide_softcap_causal": {"softcap": 50.0, "causal": True},
     "softcap_and_bias": {"softcap": 3.0, "bias": "hqk"},
     "sinks": {"sinks": True},
+    # With even weights, a single wrong bit of the mask puts its row out of bounds.
+    "dropout": {"dropout": 0.1, "spread": 0.1},
+    "dropout_causal": {"dropout": 0.5, "causal": True, "seed_form": "integer"},
+    "dropout_window": {"dropout": 0.9, "window": (37, 5), "seed_form": "array"},
+    "dropout_of_all": {"dropout": 1.0},
 }
 FORMS = {
     "eff_lens": {"padding": (2, 3)},
@@ -52,18 +57,24 @@ BLOCKING_MATTERS = "tile|everything|dims|window$|bottom_right|freed_pages|^decod
 
 
 def catalogue(target, effort):
-    """Cases by name, without those that the kernel's record rules out."""
+    return chosen_for(target, effort, all_cases(target, effort))
+
+
+def all_cases(target, effort):
     cases = _small(target) if effort == "small" else _usual(target)
-    if effort == "long":
-        cases |= _long(target)
-    elif effort == "usual" and target.reblocked:
+    return cases | _long(target) if effort == "long" else cases
+
+
+def chosen_for(target, effort, cases):
+    """Cases by name, without those that the kernel's record rules out."""
+    if effort == "usual" and target.reblocked:
         cases = {name: cases[name] for name in cases if re.search(BLOCKING_MATTERS, name)}
     return {name: case for name, case in cases.items() if within_record(target, case)}
 
 
-def _everything(target, case):
+def everything(target, case):
     """As many of the kernel's options at once as leave most keys visible."""
-    return with_features(case, target.features & SWITCHES.keys() - {"paged", "window"})
+    return with_features(case, target.features & SWITCHES.keys() - {"paged", "window", "dropout"})
 
 
 def _under_limit(target):
@@ -85,19 +96,19 @@ def _small(target):
     tiles = Case((rows + 3,), (2 * keys + 5,), heads=(1, 1))
     cases = {name: dense.but(**options) for name, options in MASKS.items()}
     cases |= {name: ragged.but(**form) for name, form in FORMS.items()}
-    cases |= {x: dense.but(**OPTIONS[x]) for x in ("bias", "alibi", "softcap", "sinks")}
+    cases |= {x: dense.but(**OPTIONS[x]) for x in ("bias", "alibi", "softcap", "sinks", "dropout")}
     return cases | {
         "gqa_bshd": Case((5,), (33,), layout="bshd", lse=False),
         "paged": ragged.but(page_size=16),
         "under_limit": Case((9,), (33,), heads=(2, 2), **_under_limit(target)),
         "tiles": tiles,
-        "tiles_everything": _everything(target, tiles),
-        "ragged_everything": _everything(target, ragged.but(heads=(2, 1), group=True)),
+        "tiles_everything": everything(target, tiles),
+        "ragged_everything": everything(target, ragged.but(heads=(2, 1), group=True)),
         "q_offset_negative": dense.but(q_offset=-7, causal=True),
         "q_offset_each_window": dense.but(q_offset=(5, 50), window=(20, 3)),
         "q_offset_limits": _at_limits(dense.but(heads=(1, 1), causal=True)),
         "q_offset_alibi": dense.but(heads=(1, 1), q_offset=(-300, 11), alibi="bh"),
-        "q_offset_group_everything": _everything(
+        "q_offset_group_everything": everything(
             target, ragged.but(group=True, q_offset=(-4, 1, 700))
         ),
     }
@@ -107,10 +118,12 @@ def _usual(target):
     cases = {name: DENSE.but(**options) for name, options in (MASKS | OPTIONS).items()}
     for form_name, form in FORMS.items():
         cases |= {f"{form_name}_{x}": RAGGED.but(**form, **mask) for x, mask in MASKS.items()}
-        cases[f"{form_name}_everything"] = _everything(target, RAGGED.but(**form))
-    cases["everything"] = _everything(target, DENSE)
+        cases[f"{form_name}_everything"] = everything(target, RAGGED.but(**form))
+    cases["everything"] = everything(target, DENSE)
     cases["everything_in_window"] = cases["everything"].but(window=(90, 0), align="top_left")
     cases |= {f"q_offset_{name}": case for name, case in _offsets(target).items()}
+    cases |= {f"dropout_{name}": case.but(dropout=0.25) for name, case in _dropout(target).items()}
+    cases["dropout_leaves_faint_weights"] = Case((70,), (90,), spread=4.0, dropout=0.99)
     return cases | _shapes(target) | _tiles(target) | _decode_and_pages(target)
 
 
@@ -137,13 +150,13 @@ def _shapes(target):
     }
     for how in PLACEMENTS[1:]:
         cases[how] = modest.but(strides=(how,) * 5)
-    cases["mixed_strides_everything"] = _everything(target, modest.but(strides=PLACEMENTS[1:]))
+    cases["mixed_strides_everything"] = everything(target, modest.but(strides=PLACEMENTS[1:]))
     for dims in ((32, 32), (80, 80), (128, 128), (192, 128), (64, 256), (256, 256), (1024, 1024)):
         cases["dims_{}_{}".format(*dims)] = Case((37,), (70,), heads=(2, 1), dims=dims)
     return cases
 
 
-def _several_tiles(target):
+def several_tiles(target):
     rows, keys = (min(n, 512) for n in target.tile)
     tall = rows + min(rows, 128)
     return Case((tall + 7,), (max(3 * keys, tall) + 21,), heads=(2, 1))
@@ -153,7 +166,7 @@ def _tiles(target):
     rows, keys = (min(n, 512) for n in target.tile)
     # One sequence for each way of meeting a tile's edge.
     edges = Case((rows - 1, rows, rows + 1), (keys + 1, keys, keys - 1), heads=(1, 1))
-    tall, several = rows + min(rows, 128), _several_tiles(target)
+    tall, several = rows + min(rows, 128), several_tiles(target)
     cases = {"tile_edges": edges, "tile_edges_causal": edges.but(causal=True)}
     for step in (-1, 0, 1):
         cases[f"tile{step:+}"] = Case((rows + step,), (keys + step,), heads=(2, 1))
@@ -164,7 +177,7 @@ def _tiles(target):
         "tiles_window": several.but(window=(keys + 1, 3)),
         "tiles_block_mask": several.but(mask="hqk", blocky=True),
         "tiles_block_bias": several.but(bias="hqk", bias_hides=True, blocky=True),
-        "tiles_everything": _everything(target, several),
+        "tiles_everything": everything(target, several),
     }
 
 
@@ -176,10 +189,10 @@ def _decode_and_pages(target):
         "decode_wide_group": Case((1,), (300,), heads=(20, 1)),
         "decode_eff_lens": DECODE.but(causal=True),
         "decode_window": DECODE.but(window=(99, 0)),
-        "decode_everything": _everything(target, DECODE),
+        "decode_everything": everything(target, DECODE),
         "decode_few_rows": speculative,
         "decode_few_rows_group": speculative.but(group=True),
-        "paged_everything": _everything(target, RAGGED.but(page_size=16)),
+        "paged_everything": everything(target, RAGGED.but(page_size=16)),
         "paged_group": RAGGED.but(page_size=64, causal=True, **FORMS["group"]),
         "paged_window_freed_pages": speculative.but(page_size=16, window=(70, 0)),
         "paged_prefill_window": DENSE.but(page_size=16, window=(20, 0)),
@@ -195,7 +208,7 @@ def _offsets(target):
     dense = DENSE.but(heads=(2, 1))
     ragged = RAGGED.but(heads=(2, 1), q_offset=(-40, 30, 5, 2, 1))
     least, greatest = dense.kv_lens[0] - LONGEST, LONGEST - dense.q_lens[0]
-    several, keys = _several_tiles(target), min(target.tile[1], 512)
+    several, keys = several_tiles(target), min(target.tile[1], 512)
     long_decode = Case((1, 1, 1, 1), (2500,) * 4, heads=(8, 2), q_offset=(1300, -1, 0, 2600))
     return {
         "unused": dense.but(q_offset=-500),
@@ -222,7 +235,7 @@ def _offsets(target):
         "only_kv_eff_lens": Case((40, 40), (203, 41), q_offset=20, causal=True),
         "group": ragged.but(causal=True, **FORMS["group"]),
         "padded_group": ragged.but(q_offset=-9, window=(37, 5), **FORMS["padded_group"]),
-        "everything": _everything(target, ragged),
+        "everything": everything(target, ragged),
         "tiles_causal": several.but(q_offset=-keys - 1, causal=True),
         "tiles_window": several.but(q_offset=2 * keys + 1, window=(keys + 1, 3)),
         "decode": long_decode.but(causal=True),
@@ -234,13 +247,29 @@ def _offsets(target):
     }
 
 
+def _dropout(target):
+    """Wherever a row's or a key's number in its sequence differs from its place in a tile."""
+    ragged = RAGGED.but(heads=(2, 1), spread=0.1)
+    return {
+        **{name: ragged.but(**form) for name, form in FORMS.items()},
+        "everything": everything(target, ragged.but(seed_form="array", strides=("stepped",) * 5)),
+        "odd_group": Case((33, 33), (65, 65), heads=(6, 2), spread=0.1),
+        "q_offset": ragged.but(q_offset=(-40, 30, 5, 2, 1), window=(37, 5)),
+        "tiles": several_tiles(target).but(spread=0.1),
+        "decode": Case((1, 1), (2500, 2500), heads=(8, 2), spread=0.1),
+        "decode_few_rows": DECODE.but(q_lens=(3, 1, 11), causal=True),
+        "paged": ragged.but(page_size=16, window=(70, 0)),
+    }
+
+
 def _long(target):
     """Enough work for every multiprocessor to take several tiles."""
     prefill = Case((1100, 1100), (1500, 1500), heads=(6, 2))
     lens = tuple(7 + n * n * 37 % 401 for n in range(48))
     cases = {f"long_{name}": prefill.but(**mask) for name, mask in MASKS.items()}
     return cases | {
-        "long_everything": _everything(target, prefill),
+        "long_everything": everything(target, prefill),
+        "long_dropout": prefill.but(dropout=0.1, causal=True),
         "long_q_offset": prefill.but(q_offset=(-600, 900), causal=True),
         "long_many_heads": Case((260,) * 6, (260,) * 6, heads=(32, 8), causal=True),
         "long_ragged": Case(lens, lens, heads=(8, 4), group=True, causal=True),

@@ -8,19 +8,18 @@ import pytest
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle
 from fmha_native._bench.plain_attention import sum_dtype
+from fmha_native.reference._arrays import as_bhsd
 
 from ..checks import describe
 from ..placement import assert_surroundings_untouched
-from .cases import arguments, output_for
+from .cases import arguments, frozen, output_for
+
+AXES = ("batch", "head", "row", "channel")
 
 
 @lru_cache(maxsize=48)
 def cached_arguments(case):
-    call = arguments(case)
-    for array in call.values():
-        if isinstance(array, np.ndarray):
-            array.flags.writeable = False
-    return call
+    return frozen(arguments(case))
 
 
 @lru_cache(maxsize=48)
@@ -49,27 +48,26 @@ def check_case(target, case):
 def assert_matches(oracle, out, lse=None, layout="bhsd", context=""):
     """The accuracy promise, and exact zeros in rows that see nothing."""
     __tracebackhide__ = True
-    axes = ("batch", "head", "row", "channel")[4 - out.ndim :]
-    swapped = layout == "bshd" and out.ndim > 2
-
-    def by_head(x):
-        return x.swapaxes(-2, -3) if swapped else x
-
-    actual, expected, faults = by_head(out), by_head(oracle.out), []
+    actual, expected, faults = as_bhsd(out, layout), as_bhsd(oracle.out, layout), []
+    wrong = (oracle.lse == -np.inf)[..., None] & (actual != 0)
     verdict = oracle.judge(out)
     if not verdict.passed:
-        # The elements that carry the error of the rows that fail.
-        errors, failing = by_head(verdict.errors), (verdict.shares > 1).reshape(oracle.lse.shape)
-        wrong = failing[..., None] & (errors >= errors.max(axis=-1, keepdims=True) / 4)
-        faults.append(describe(f"out: error {verdict}", wrong, actual, expected, axes))
-    elif np.any(actual[oracle.lse == -np.inf] != 0):
-        wrong = (oracle.lse == -np.inf)[..., None] & (actual != 0)
-        faults.append(describe("out: a row with no key is not 0", wrong, actual, expected, axes))
+        faults.append(describe_verdict("out", verdict, out, oracle.out, layout))
+    elif wrong.any():
+        faults.append(describe("out: a row with no key is not 0", wrong, actual, expected, AXES))
     if lse is not None:
         assert lse.dtype == sum_dtype(out.dtype)
         verdict = oracle.judge_lse(lse)
         if not verdict.passed:
-            wrong = (verdict.shares > 1).reshape(lse.shape)
+            wrong, axes = (verdict.shares > 1).reshape(lse.shape), AXES[3 - lse.ndim :]
             faults.append(describe(f"lse: error {verdict}", wrong, lse, oracle.lse, axes))
     if faults:
         pytest.fail("\n".join([context, *faults]), pytrace=False)
+
+
+def describe_verdict(name, verdict, actual, expected, layout, axes=AXES):
+    """The elements that carry the error of the rows that fail."""
+    actual, expected, errors = (as_bhsd(x, layout) for x in (actual, expected, verdict.errors))
+    actual, expected = actual.reshape(errors.shape), expected.reshape(errors.shape)
+    wrong = (verdict.shares > 1)[..., None] & (errors >= errors.max(axis=-1, keepdims=True) / 4)
+    return describe(f"{name}: error {verdict}", wrong, actual, expected, axes)

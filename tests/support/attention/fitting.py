@@ -7,6 +7,7 @@ from itertools import combinations, product
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle
 
+from ..attention_backward.cases import BackwardCase, outline
 from .cases import Case, arguments, output_for
 from .checks import assert_matches, cached_arguments, check_case
 
@@ -21,6 +22,13 @@ SWITCHES = {
     "sinks": {"sinks": True},
     "paged": {"page_size": 128},
     "eff_lens": {"padding": (3, 5)},
+    "dropout": {"dropout": 0.1},
+}
+PROBE = Case((70, 70), (200, 200))
+# For each pass: the case that kernels are first asked about, and the arguments to ask with.
+QUESTIONS = {
+    "attention": (PROBE, cached_arguments),
+    "attention_backward": (BackwardCase.of(PROBE, wrt=("q", "k", "v")), outline),
 }
 
 
@@ -32,10 +40,10 @@ def with_features(case, features):
 
 
 def in_mode_of(target, case):
-    """The same sequences in the target's dtype and mode, with an LSE only if it offers one."""
+    """The same sequences in the target's dtype and mode, less the extras that it does not offer."""
     group = "group" in target.features if case.group else "batch" not in target.features
-    lse = case.lse and "lse" in target.features
-    return case.but(dtype=target.dtype.name, group=group, lse=lse)
+    lacking = (case.features & {"lse", "deterministic"}) - target.features
+    return case.but(dtype=target.dtype.name, group=group, **dict.fromkeys(lacking, False))
 
 
 def within_record(target, case):
@@ -60,7 +68,7 @@ class Habits:
 
 def accepts(target, case):
     try:
-        target.call(fm.explain, **cached_arguments(case))
+        target.call(getattr(fm, target.op).explain, **QUESTIONS[target.op][1](case))
     except fm.UnsupportedError:
         return False
     return True
@@ -75,8 +83,8 @@ def _habits(target):
     """Found by asking the kernel about ever narrower problems."""
     dims = [target.dims] if max(target.dims) <= 256 else [(64, 64), target.dims]
     offered = [feature for feature in SWITCHES if feature in target.features]
-    demands = [demand for n in range(3) for demand in combinations(offered, n)]
-    probe = in_mode_of(target, Case((70, 70), (200, 200)))
+    demands = [demand for n in range(4) for demand in combinations(offered, n)]
+    probe = in_mode_of(target, QUESTIONS[target.op][0])
     for features, rows, d in product(demands, (None, 4, 1), dims):
         if accepts(target, (found := Habits(d, features, rows)).applied_to(probe)):
             return found

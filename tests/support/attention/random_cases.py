@@ -60,6 +60,10 @@ def random_case(random, target, longest):
         "softcap": lambda: {"softcap": random.choice((0.5, 4.0, 30.0))},
         "alibi": lambda: {"alibi": random.choice(("h", "bh"))},
         "paged": lambda: {"page_size": random.choice((16, 1, 3, 64, 256))},
+        "dropout": lambda: {
+            "dropout": random.choice((0.1, 0.5, 0.9)),
+            "seed_form": random.choice(("pair", "integer", "array")),
+        },
         "eff_lens": lambda: {"padding": (random.randint(0, 4), random.randint(0, 9))},
         "group": lambda: {"margins": (random.randint(0, 3), random.randint(0, 9))},
         "q_offset": lambda: {

@@ -1,0 +1,1 @@
+"""Cases and checks for the backward pass, built on those of attention."""
