@@ -13,6 +13,7 @@ from fmha_native._bench.error_bound import Verdict
 from fmha_native._bench.gradient_accuracy import GradientOracle
 from fmha_native._bench.measure import Run, visible_keys
 from fmha_native._bench.peers import Peer, Problem, torch_backward_peer, torch_peer
+from fmha_native.reference._dropout import OFFSETS_PER_HEAD
 
 Record = dict[str, Any]
 _CHECKED_ROWS, _CHECKED_SCORES = 64, 2**20
@@ -134,7 +135,7 @@ def _samples(problem: Problem, dropout: float) -> Iterator[_Sample]:
     )
     mask = (begin <= np.arange(kv_len)) & (np.arange(kv_len) < end)
     for sequence, head, kv_head in (0, 0, 0), (batch - 1, heads - 1, kv_heads - 1):
-        seed = _SEED, 64 * (sequence * heads + head)
+        seed = _SEED, OFFSETS_PER_HEAD * (sequence * heads + head)
         options = {"mask": mask, "dropout": dropout, "seed": seed}
         yield _Sample((sequence, head, rows), (sequence, kv_head), options)
 

@@ -19,6 +19,8 @@ from .probe import OUR_NAMES
 NAME = "fmha_native"
 _LEAST_TO_SKIP = 128
 _MOST_CHANNELS = 1024
+_LEAST_TO_HIDE = 1000
+_USUAL_SCORE = 8
 
 
 def register() -> None:
@@ -150,14 +152,14 @@ def _may_saturate_gradients(mask: Tensor) -> bool:
 def _level_hidden_rows(
     query: Tensor, mask: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """A row that hides every key by the least number weighs them alike, as scores of 0 do.
-
-    But its LSE is that number too, by which the backward pass would give each key a weight of 1.
-    """
-    largest = mask.detach().amax(-1, keepdim=True)
-    hidden = largest == torch.finfo(mask.dtype).min
-    bias = None if bias is None else torch.where(hidden, 0, bias)
-    return torch.where(hidden, 0, query), mask - torch.where(hidden, largest, 0), bias
+    """Lifts rows that hide every key by a large number, as their LSE would keep too few digits for
+    the backward pass. Where that number swallows the scores, the keys still weigh alike."""
+    largest = mask.detach().amax(-1, keepdim=True).nan_to_num(neginf=0)
+    precision = torch.finfo(torch.promote_types(query.dtype, torch.float32)).eps
+    swallowed = largest < -_USUAL_SCORE / precision
+    bias = None if bias is None else torch.where(swallowed, 0, bias)
+    lifted = mask - torch.where(largest < -_LEAST_TO_HIDE, largest, 0)
+    return torch.where(swallowed, 0, query), lifted, bias
 
 
 def _hides_whole_tiles(mask: Tensor) -> bool:

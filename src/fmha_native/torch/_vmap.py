@@ -51,11 +51,17 @@ class _Samples:
         ]
 
     def one_by_one(self, operator: Any) -> Any:
-        columns = [x.unbind() if isinstance(x, Tensor) else [x] * self.count for x in self.stacked]
-        results = [operator(*sample) for sample in zip(*columns, strict=True)]
-        if all(isinstance(result, Tensor) for result in results):
-            return torch.stack(results)
-        return tuple(torch.stack(parts) for parts in zip(*results, strict=True))
+        """With no samples, one of zeros gives the results their shapes."""
+
+        def column(x: Any) -> Sequence[Any]:
+            if not isinstance(x, Tensor):
+                return [x] * max(self.count, 1)
+            return x.unbind() or [x.new_zeros(x.shape[1:])]
+
+        results = [operator(*sample) for sample in zip(*map(column, self.stacked), strict=True)]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results)[: self.count]
+        return tuple(torch.stack(parts)[: self.count] for parts in zip(*results, strict=True))
 
 
 def _can_fold(call: Call) -> bool:

@@ -149,6 +149,13 @@ def test_transforms_work_where_gradients_were_off(mode):
             jvp(vmapped(QUERY), X)
 
 
+@pytest.mark.parametrize("argument", THROUGH)
+def test_vmap_over_no_samples(argument):
+    function, none = THROUGH[argument][0], X.new_empty(0, *X.shape)
+    assert torch.vmap(function)(none).shape == (0, *function(X).shape)
+    assert torch.vmap(func.grad(lambda x: function(x).sum()))(none).shape == none.shape
+
+
 def test_gradients_for_each_sample_take_one_call_of_each_pass(device, monkeypatch):
     def gradients(attend):
         def loss(q, k, v, mask):

@@ -67,18 +67,33 @@ def test_every_weight_gets_eagers_gradient(both, family, options, learned):
     assert_same_gradients(actual, expected)
 
 
+@pytest.mark.parametrize("low", [torch.finfo().min, -1e30, -1e9])
 @pytest.mark.parametrize("length", [6, 130])
-def test_a_row_that_an_additive_mask_hides_has_the_gradients_of_a_mean(length):
+def test_a_row_that_an_additive_mask_hides_has_the_gradients_of_a_mean(length, low):
     attend = transformers.AttentionInterface()["fmha_native"]
     q, k, v = torch.randn(3, 2, 2, length, 8).requires_grad_().unbind()
     bias = torch.randn(1, 2, length, length, requires_grad=True)
     mask = torch.zeros(2, 1, length, length)
-    mask[0] = torch.finfo(mask.dtype).min
+    mask[0] = low
     out, _ = attend(torch.nn.Identity(), q, k, v, mask, position_bias=bias)
     torch.testing.assert_close(out[0], v[0].mean(1).expand_as(out[0]))
     dq, dk, dv, dbias = torch.autograd.grad(out[0].sum(), (q, k, v, bias))
     torch.testing.assert_close(dv[0], torch.ones_like(dv[0]))
     assert not any(x.any() for x in (dq, dk, dbias))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low"), [(torch.float32, -1e4), (torch.float32, -1e6), (torch.float64, -1e9)]
+)
+def test_a_number_that_leaves_the_scores_digits_changes_no_gradient(dtype, low):
+    attend = transformers.AttentionInterface()["fmha_native"]
+    qkv = torch.randn(3, 1, 2, 64, 8, dtype=dtype, requires_grad=True)
+
+    def gradient(term):
+        out, _ = attend(torch.nn.Identity(), *qkv, torch.full((1, 1, 64, 64), term, dtype=dtype))
+        return torch.autograd.grad(out.sum(), qkv)
+
+    torch.testing.assert_close(gradient(low), gradient(0))
 
 
 def test_dropout_applies_in_training_alone_and_shows_in_the_weights():

@@ -49,7 +49,7 @@ FMHA_NOINLINE RowTerms terms_of(const BackwardJob& job, const Task& task, const 
   });
   RowTerms terms{load_lanes(job.a.lse, job, task, rows), lane_sums<kLanes>(parts)};
   if (present(job.b.dlse)) terms.mean -= load_lanes(job.b.dlse, job, task, rows);
-  // Autograd may well hand NaN to a row that has no key.
+  // The LSE of a row without keys is -inf, to which autograd may well hand a gradient of NaN.
   terms.mean = terms.lse == -kInfinity ? Vec{} : terms.mean;
   return terms;
 }
