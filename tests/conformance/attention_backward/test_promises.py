@@ -85,7 +85,8 @@ def test_more_tiles_than_run_at_once(backward, causal, deterministic):
     case = accepted_or_skip(backward, case)
     if backward.platform == "cpu" or case.features - {"batch", "causal", "deterministic"}:
         pytest.skip("needs a plain batch on a GPU")
-    oracle, factors = cached_oracle(case), np.resize([1, -2, 4, -1, 2], 101).reshape(-1, 1, 1, 1)
+    count = 353 if causal else 101  # enough triangles for several to follow each other
+    oracle, factors = cached_oracle(case), np.resize([1, -2, 4, -1, 2], (count, 1, 1, 1))
     call = cached_arguments(case) | {"out": oracle.out, "lse": oracle.lse}
     call |= {x: call[x].repeat(len(factors), axis=0) for x in ("dout", "q", "k", "v", "out", "lse")}
     call["dout"] *= factors.astype(backward.dtype)

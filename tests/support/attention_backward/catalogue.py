@@ -68,7 +68,14 @@ def _biases():
         form = forward.FORMS["padded_group" if bits % 3 else "eff_lens"]
         cases[f"dbias_{axes}"] = MODEST.but(**options, causal=bits % 2 == 1)
         cases[f"dbias_{axes}_ragged"] = RAGGED.but(**options, **form)
+    # Where no score shares its term, dbias may be written along with the other gradients.
+    unshared = BackwardCase((200, 140), (300, 270), (1, 1), bias="bhqk")
     return cases | {
+        "dbias_unshared_alone": unshared.but(wrt=("bias",), bias_dtype="float32"),
+        "dbias_unshared_window": unshared.but(window=(9, 0), mask="qk", dropout=0.2),
+        "dbias_unshared_before_the_keys": unshared.but(causal=True, q_offset=-150),
+        "dbias_unshared_softcap": MODEST.but(bias="bhqk", softcap=2.0),
+        "dbias_unshared_wide": MODEST.but(bias="bhqk", dims=(200, 136)),
         "dbias_float16": MODEST.but(bias="hqk", bias_dtype="float16"),
         "dbias_bfloat16": MODEST.but(bias="k", bias_dtype="bfloat16"),
         "dbias_outside_a_window": BackwardCase((200,), (400,), (1, 1), bias="qk", window=(9, 0)),

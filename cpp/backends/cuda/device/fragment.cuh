@@ -40,4 +40,21 @@ FMHA_DEVICE void pack_fragment(const float (&s)[N], uint32_t (&packed)[N / 2]) {
   for (int i = 0; i < N / 2; ++i) packed[i] = pack<T>(s[2 * i], s[2 * i + 1]);
 }
 
+// A fragment in shared memory, in the order of its registers.
+template <int N>
+FMHA_DEVICE void write_fragment(const float (&x)[N], float4 (&to)[N / 4][32]) {
+#pragma unroll
+  for (int i = 0; i < N; i += 4) to[i / 4][lane()] = {x[i], x[i + 1], x[i + 2], x[i + 3]};
+}
+
+template <int N, class Join>
+FMHA_DEVICE void join_fragment(float (&x)[N], const float4 (&from)[N / 4][32], Join join) {
+#pragma unroll
+  for (int i = 0; i < N; i += 4) {
+    const float4 y = from[i / 4][lane()];
+    x[i] = join(x[i], y.x), x[i + 1] = join(x[i + 1], y.y);
+    x[i + 2] = join(x[i + 2], y.z), x[i + 3] = join(x[i + 3], y.w);
+  }
+}
+
 }  // namespace fmha::cuda

@@ -1,5 +1,5 @@
-// The bias's gradient. A block owns a tile of it, and works out that tile's scores again for each
-// sequence and head that shares it, so no gradient of the full shape is ever stored.
+// The bias's gradient, where no sweep writes it. A block owns a tile of it, and works out that
+// tile's scores again for each sequence and head that shares it, so no larger gradient is stored.
 #pragma once
 
 #include "gradients/weights.cuh"

@@ -13,7 +13,8 @@ namespace {
 constexpr double kJobCost = 2, kRelayCost = 2;
 // How far a job should run behind the one before it, if dq's order is free and if it is not.
 constexpr double kBehind = 1.4, kBehindInOrder = 2.6;
-constexpr int64_t kMostParts = 32;  // that are made only to fill the card
+constexpr int64_t kMostParts = 32;               // that are made only to fill the card
+constexpr int64_t kMostStaggeredJobs = 1 << 30;  // so that their tickets number under 2^31
 
 constexpr int64_t kMostTerms = 1 << 14;  // in one block's sums for dbias
 
@@ -41,16 +42,22 @@ int64_t parts_to_fill(const Load& load, int64_t blocks) {
 
 // A job must run a little behind the one whose dq it adds to. Blocks end their jobs at even
 // intervals, so that is the case once enough streams take tickets in turn; more would only crowd
-// the L2 cache. The last section is wide enough for all blocks to end at the same time.
-void choose_sections(const Load& load, int64_t streams, int64_t tiles, int64_t blocks,
-                     Sweep& sweep) {
+// the L2 cache. A triangle's jobs get ever shorter, so unless its streams are staggered, the blocks
+// end theirs together and start the next in a queue. Only the last streams should end together.
+void order_tickets(const Load& load, int64_t blocks, Sweep& sweep) {
+  const int64_t tiles = sweep.tiles.value, streams = sweep.jobs / tiles;
   const double steps = load.steps * (load.is_triangular ? 0.5 : 1) / sweep.parts.value;
   const int64_t width = clamp_to(std::ceil(load.steps_behind * blocks / (steps + 1)), 1, streams);
   const int64_t last = load.is_triangular ? std::max(width, 5 * blocks / (2 * tiles) + 1) : width;
-  sweep.early_sections = std::max<int64_t>(streams - last, 0) / width;
-  sweep.section_streams = Divisor::of(width);
-  sweep.section_jobs = Divisor::of(width * tiles);
-  sweep.last_section_streams = Divisor::of(streams - sweep.early_sections * width);
+  sweep.early_streams = std::max<int64_t>(streams - last, 0) / width * width;
+  sweep.lanes = Divisor::of(width);
+  sweep.last_lanes = Divisor::of(streams - sweep.early_streams);
+  const bool staggers = load.is_triangular && sweep.own.per_sequence && sweep.early_streams &&
+                        sweep.jobs <= kMostStaggeredJobs;
+  sweep.stagger = staggers ? tiles : 0;
+  const int64_t blank_tickets = sweep.stagger * width;
+  sweep.early_tickets = sweep.early_streams * tiles + blank_tickets;
+  sweep.ticket_count = sweep.jobs + blank_tickets;
 }
 
 }  // namespace
@@ -96,8 +103,8 @@ Sweep divide_sweep(const Pass& pass, const SweepShape& shape, int64_t blocks) {
   sweep.members = Divisor::of(members);
   sweep.steps_per_part = Divisor::of(steps_per_part);
   sweep.jobs = wholes * sweep.parts.value;
-  const int64_t tiles = sweep.own.per_sequence ? sweep.own.per_sequence : sweep.own.count;
-  choose_sections(load, sweep.jobs / tiles, tiles, blocks, sweep);
+  sweep.tiles = Divisor::of(sweep.own.per_sequence ? sweep.own.per_sequence : sweep.own.count);
+  order_tickets(load, blocks, sweep);
   return sweep;
 }
 

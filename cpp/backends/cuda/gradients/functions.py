@@ -58,7 +58,8 @@ def functions(dtype: str, bias: Function, *sweeps: Function) -> tuple[Function, 
         resident_blocks=1 if dtype == "fp64" else 2,
     )
     sum_sinks = Function(name="sum_sinks", header=header, body="gradients::SumSinks", threads=256)
-    return prepare, sum_sinks, bias, *sweeps
+    clear = Function(name="clear_unseen", header=header, body="gradients::ClearUnseen", threads=256)
+    return prepare, sum_sinks, clear, bias, *sweeps
 
 
 def tensor_core_bias(dtype: str) -> Function:

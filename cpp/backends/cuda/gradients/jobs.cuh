@@ -99,18 +99,33 @@ FMHA_DEVICE void take_part(const Sweep& sweep, Keys others, int part, Job& job) 
   job.turn = {part - first, part == last};
 }
 
+struct Ticket {
+  uint32_t stream, order;
+  bool is_blank;  // its lane has not begun, or has ended
+};
+
+FMHA_DEVICE Ticket read_ticket(const Sweep& sweep, uint32_t number) {
+  if (number >= sweep.early_tickets) {
+    number -= sweep.early_tickets;
+    const Divisor& lanes = sweep.last_lanes;
+    return {sweep.early_streams + lanes.remainder(number), lanes.quotient(number), false};
+  }
+  const Divisor& lanes = sweep.lanes;
+  const uint32_t lane = lanes.remainder(number);
+  const int round = lanes.quotient(number) - lanes.quotient(lane * sweep.stagger);
+  const uint32_t stream = sweep.tiles.quotient(round) * lanes.value + lane;
+  return {stream, sweep.tiles.remainder(round), round < 0 || stream >= sweep.early_streams};
+}
+
 // Under a causal mask the first keys and the last rows have the most steps, and come first.
 template <Tokens kOwn>
 FMHA_DEVICE void find_job(const Problem& p, const Sweep& sweep, uint32_t ticket, Job& job) {
   const Tiling& own = sweep.own;
-  const uint32_t section = min(sweep.section_jobs.quotient(ticket), sweep.early_sections);
-  const uint32_t within = ticket - section * sweep.section_jobs.value;
-  const Divisor width =
-      section < sweep.early_sections ? sweep.section_streams : sweep.last_section_streams;
-  const uint32_t stream = section * sweep.section_streams.value + width.remainder(within);
+  const auto [stream, order, is_blank] = read_ticket(sweep, ticket);
+  job.exists = false;
+  if (is_blank) return;
   const uint32_t whole = sweep.parts.quotient(stream), heads = sweep.slices.quotient(whole);
-  const int tiles = own.per_sequence ? own.per_sequence : own.count;
-  const int order = width.quotient(within);
+  const int tiles = sweep.tiles.value;
   int tile = kOwn == Tokens::kKeys ? order : tiles - 1 - order;
 
   job.place = whole * tiles + tile;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 #include <vector>
 
 #include "device/chains.hpp"
@@ -47,6 +48,24 @@ class Workspace {
   std::vector<std::pair<void**, int64_t>> reals_;
 };
 
+// No score shares its term of the bias, no softcap sets their gradients apart, and the rows of
+// dbias lie as `Weights::store_dbias` needs them.
+bool dbias_is_ds(const Problem& p, const fmha_tensor& dbias) {
+  return present(dbias) && p.softcap == 0 && dbias.shape[0] == p.sequences &&
+         dbias.shape[1] == p.q.shape[1] && dbias.shape[2] >= p.max_q_len &&
+         dbias.shape[3] >= p.max_kv_len && dbias.stride[3] == 1 &&
+         std::in_range<int32_t>(dbias.stride[2]);
+}
+
+int64_t rows_to_clear(const Pass& pass) {
+  const Problem& p = pass.problem;
+  const auto [sequences, heads, rows, keys] = pass.dbias.shape;
+  const bool all_are_seen = std::min(p.window_left, p.window_right) >= FMHA_UNBOUNDED &&
+                            !p.may_have_padding(Tokens::kQueries) && rows == p.max_q_len &&
+                            !p.may_have_padding(Tokens::kKeys) && keys == p.max_kv_len;
+  return pass.sweeps_dbias && !all_are_seen ? sequences * heads * rows : 0;
+}
+
 bool stage_pass(const fmha_problem& problem, int tile_rows, fmha_call* call, Pass& pass) {
   const fmha_attention_backward& b = problem.attention_backward;
   pass = {};
@@ -55,6 +74,7 @@ bool stage_pass(const fmha_problem& problem, int tile_rows, fmha_call* call, Pas
 #undef FMHA_COPY
   pass.is_ordered = (problem.features & FMHA_DETERMINISTIC) != 0;
   if (!stage(problem, call, pass.problem)) return false;
+  pass.sweeps_dbias = dbias_is_ds(pass.problem, pass.dbias);
   pass.rows = tiling_of(pass.problem, Tokens::kQueries, tile_rows);
   return true;
 }
@@ -69,7 +89,8 @@ void plan_sweep(const SweepShape& shape, int64_t blocks, Pass& pass, Sweep& swee
                 Workspace& workspace) {
   const bool owns_keys = shape.own == Tokens::kKeys;
   const bool makes_dq = present(pass.dq) && (!owns_keys || shape.dq_channels);
-  const bool is_wanted = makes_dq || (owns_keys && (present(pass.dk) || present(pass.dv)));
+  const bool by_keys = present(pass.dk) || present(pass.dv) || pass.sweeps_dbias;
+  const bool is_wanted = makes_dq || (owns_keys && by_keys);
   sweep = is_wanted ? divide_sweep(pass, shape, blocks) : Sweep{};
   if (!sweep.jobs) return;
   workspace.want_counters(sweep.tickets, 1);
@@ -132,7 +153,7 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
   if (present(pass.dsinks)) workspace.want_reals(prepare.sink_terms, places_of(pass));
   BiasParams bias{};
   int64_t bias_tiles = 0;
-  if (present(pass.dbias)) {
+  if (present(pass.dbias) && !pass.sweeps_dbias) {
     bias.pass = pass;
     bias_tiles = divide_bias(bias_tile, blocks_at_a_time(function_of(kernel, kBias), call), bias);
   }
@@ -159,6 +180,9 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
   const uint32_t heads_with_sinks = present(pass.dsinks) ? p.q.shape[1] : 0;
   FMHA_TRY(run(kPrepare, preparing, &prepare));
   FMHA_TRY(run(kSumSinks, {.blocks = {heads_with_sinks, 1, 1}}, &prepare));
+  const int warps = function_of(kernel, kClearUnseen).threads / 32;
+  const uint32_t clearing = std::min<int64_t>(ceil_div(rows_to_clear(pass), warps), 1 << 20);
+  FMHA_TRY(run(kClearUnseen, {.blocks = {clearing, 1, 1}}, &prepare));
   return run(kBias, {.blocks = {uint32_t(bias_tiles * bias.parts), 1, 1}}, &bias);
 }
 
@@ -167,7 +191,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, BiasT
   SweepParams params;
   FMHA_TRY(begin(kernel, problem, bias_tile, {&shape, 1}, params.pass, &params.sweep, call, error));
   if (!params.sweep.jobs) return FMHA_OK;
-  const Grid grid{.blocks = {params.sweep.jobs, 1, 1}};
+  const Grid grid{.blocks = {params.sweep.ticket_count, 1, 1}};
   return enqueue(function_of(kernel, kFirstSweep), grid, &params, call, error);
 }
 

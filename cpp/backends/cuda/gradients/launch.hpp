@@ -9,7 +9,7 @@
 namespace fmha::cuda::gradients {
 
 // As functions.py lists them.
-enum Functions { kPrepare, kSumSinks, kBias, kFirstSweep };
+enum Functions { kPrepare, kSumSinks, kClearUnseen, kBias, kFirstSweep };
 
 // How a family divides one sweep.
 struct SweepShape {

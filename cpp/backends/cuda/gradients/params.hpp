@@ -41,10 +41,12 @@ struct Sweep {
   Divisor parts, slices, heads;
   Divisor members;  // steps for each of the other side's tiles
   Divisor steps_per_part;
-  // The streams of a section take tickets in turn. The last section has all that are left.
-  Divisor section_streams, section_jobs, last_section_streams;
-  uint32_t early_sections;
-  uint32_t jobs;
+  // In each round of tickets, each of `lanes` streams gets its next job, and one that has ended
+  // makes way for another. The last lane starts up to `stagger` rounds after the first. After the
+  // early rounds, all the streams that are left take turns.
+  Divisor lanes, last_lanes, tiles;
+  uint32_t stagger, early_streams, early_tickets;
+  uint32_t jobs, ticket_count;
   uint32_t* tickets;  // zero at first
   Relay relay;        // between parts
 };
@@ -52,7 +54,8 @@ struct Sweep {
 struct Pass {
   Problem problem;
   fmha_tensor dout, dlse, dq, dk, dv, dbias, dsinks;
-  int32_t is_ordered;  // dq's terms must be added in a fixed order
+  int32_t is_ordered;    // dq's terms must be added in a fixed order
+  int32_t sweeps_dbias;  // the sweep over keys writes it
   // For each [head, tile of rows]: its rows' offsets, to add to a score, and then their deltas.
   Tiling rows;
   void* row_terms;

@@ -154,6 +154,33 @@ class Prepare {
   }
 };
 
+// Zeros for the part of dbias that a sweep may not come by. A warp takes a row at a time.
+struct ClearUnseen {
+  static constexpr int kSharedBytes = 0;
+
+  static FMHA_DEVICE void run(const PrepareParams& params) {
+    const Problem& p = params.pass.problem;
+    const fmha_tensor& dbias = params.pass.dbias;
+    const auto [sequences, heads, rows, keys] = dbias.shape;
+    const int warps = blockDim.x / 32;
+#pragma unroll 1
+    for (int64_t index = blockIdx.x * warps + threadIdx.x / 32; index < sequences * heads * rows;
+         index += gridDim.x * warps) {
+      const int64_t plane = index / rows, row = index % rows;
+      const Sequence sequence = Sequence::of(p, plane / heads);
+      const Keys seen = row < sequence.q.length ? sequence.keys_seen(p, row, 1) : Keys{};
+      with_float_type(dbias.dtype, [&]<class T>(T) {
+        T* to = static_cast<T*>(dbias.data) + offset_of(dbias, sequence.number, plane % heads, row);
+        const auto clear = [&](int64_t begin, int64_t end) {
+          for (int64_t key = begin + lane(); key < end; key += 32) to[key * dbias.stride[3]] = T{};
+        };
+        clear(0, min(int64_t{seen.begin}, dbias.shape[3]));
+        clear(max(seen.begin, seen.end), dbias.shape[3]);
+      });
+    }
+  }
+};
+
 // A block adds up one head's terms.
 struct SumSinks {
   static constexpr int kSharedBytes = 0;

@@ -64,6 +64,22 @@ class Weights {
     }
   }
 
+  // The sweep over keys calls this with the scores' finished gradients.
+  FMHA_DEVICE void store_dbias(const Pass& pass, const Real (&ds)[N]) const {
+    if (!kVariant.options || !pass.sweeps_dbias) return;
+    const fmha_tensor& t = pass.dbias;
+    const int rows = sequence_.q.length - row_, keys = sequence_.k.length - key_;
+    const int pitch = t.stride[2];
+    with_float_type(t.dtype, [&]<class T>(T) {
+      T* corner = static_cast<T*>(t.data) + offset_of(t, sequence_.number, head_, row_, key_);
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const int row = Places::kRowStep * Places::row(i), key = Places::column(i);
+        if (row < rows && key < keys) (corner + int64_t{row} * pitch)[key] = narrow<T>(ds[i]);
+      }
+    });
+  }
+
   // What is kept still lacks its factor, `dropout_scale`.
   FMHA_DEVICE void drop(Real (&weights)[N]) const {
     if (has_dropout()) kept_.drop(weights);

@@ -56,6 +56,7 @@ class Kernel {
     weights.find(s, dp, terms.offset());
     weights.hide(s, step.has_edge);
     multiply_into(dp, s);
+    if (job_.slice == 0) weights.store_dbias(pass_, dp);
     weights.drop(s);
 
     const auto add_to = [](Real(&total)[kPanels* N]) {

@@ -29,7 +29,8 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         raise instance.error("tile", f"with head_dim = {dim} it has too few rows for its keys")
     shared = 2 * tile_bytes(keys, dim) + 4 * tile_bytes(rows, dim)
     pools = 2 if warps > 4 else 1
-    shared += 2 * pools * rows * keys + 16 * rows + PLAN_BYTES
+    swapped = 4 * rows * keys * (sharers - 1)
+    shared += 2 * pools * rows * keys + swapped + 16 * rows + PLAN_BYTES
     if shared + 1280 > MULTIPROCESSOR_BYTES[arch]:
         raise instance.error("tile", f"with head_dim = {dim} it does not fit in shared memory")
 

@@ -148,6 +148,7 @@ class AllGradients : Consumer<L> {
     multiply_into(dp, s);
     pack_fragment<T>(dp, ds);
     weights.template pack_kept<T>(s, kept);
+    weights.store_dbias(params_.pass, dp);
   }
 
   FMHA_DEVICE void start_dq(Scores& dq) {

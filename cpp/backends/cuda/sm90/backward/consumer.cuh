@@ -135,23 +135,6 @@ class Consumer {
   uint32_t job_number_ = 0;
 };
 
-// A fragment in shared memory, in the order of its registers.
-FMHA_DEVICE void write_fragment(const float (&x)[kScores], float4 (&to)[kScores / 4][32]) {
-#pragma unroll
-  for (int i = 0; i < kScores; i += 4) to[i / 4][lane()] = {x[i], x[i + 1], x[i + 2], x[i + 3]};
-}
-
-template <class Join>
-FMHA_DEVICE void join_fragment(float (&x)[kScores], const float4 (&from)[kScores / 4][32],
-                               Join join) {
-#pragma unroll
-  for (int i = 0; i < kScores; i += 4) {
-    const float4 y = from[i / 4][lane()];
-    x[i] = join(x[i], y.x), x[i + 1] = join(x[i + 1], y.y);
-    x[i + 2] = join(x[i + 2], y.z), x[i + 3] = join(x[i + 3], y.w);
-  }
-}
-
 // After every lane's accesses to what the barrier guards.
 FMHA_DEVICE void hand_over(Barrier& barrier) {
   __syncwarp();

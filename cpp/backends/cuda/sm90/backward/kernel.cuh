@@ -14,16 +14,17 @@ namespace fmha::cuda::sm90::backward {
 template <class L>
 FMHA_DEVICE void set_up(const Params& params, typename L::Shared& shared) {
   if (threadIdx.x == 0) {
+    constexpr int kAll = arrivals_of(kConsumerWarps), kGroup = arrivals_of(4);
     for (Barrier& barrier : shared.own_filled) barrier.init(1);
-    for (Barrier& barrier : shared.own_drained) barrier.init(kConsumerWarps);
-    shared.exchange_filled.init(L::kMethod == Method::kKeyGradients ? 4 : kConsumerWarps);
-    shared.exchange_drained.init(4);
+    for (Barrier& barrier : shared.own_drained) barrier.init(kAll);
+    shared.exchange_filled.init(L::kMethod == Method::kKeyGradients ? kGroup : kAll);
+    shared.exchange_drained.init(kGroup);
     for (Channel& channel : shared.channels) {
       channel.ready.init(1);
-      channel.filled.init(kConsumerWarps);
+      channel.filled.init(kAll);
       channel.ring.init(1);
     }
-    shared.ring.init(kConsumerWarps);
+    shared.ring.init(kAll);
   }
   __syncthreads();
 }

@@ -74,6 +74,7 @@ class KeyGradients : Consumer<L> {
       join_fragment(x, exchanged, [](float a, float b) { return a * b; });
       pack_fragment<T>(x, packed);
       hand_over(shared_.exchange_drained);
+      weights.store_dbias(this->params_.pass, x);
       this->template start_gradient<kSecond>(sums, packed, slots);
     }
     await_product<0>(sums);

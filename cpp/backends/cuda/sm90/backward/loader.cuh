@@ -44,7 +44,7 @@ class Loader {
     job.exists = false;
     while (!job.exists) {
       const uint32_t ticket = atomicAdd(sweep.tickets, 1);
-      if (ticket >= sweep.jobs) return;
+      if (ticket >= sweep.ticket_count) return;
       find_job<L::kOwn>(params_.pass.problem, sweep, ticket, job);
     }
   }

@@ -13,10 +13,10 @@ template <class L>
 FMHA_DEVICE void set_up(const Params& params, typename L::Shared& shared) {
   if (threadIdx.x == 0) {
     for (Barrier& barrier : shared.q_filled) barrier.init(1);
-    for (Barrier& barrier : shared.q_drained) barrier.init(4);
+    for (Barrier& barrier : shared.q_drained) barrier.init(arrivals_of(4));
     shared.job_wanted.init(1);
     shared.job_ready.init(1);
-    shared.ring.init(4 * L::kGroups);
+    shared.ring.init(arrivals_of(4 * L::kGroups), arrivals_of(1));
   } else if (threadIdx.x == 32) {
     prefetch_map(params.q);
     prefetch_map(params.k);

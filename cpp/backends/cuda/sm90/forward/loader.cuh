@@ -85,6 +85,7 @@ class Loader {
     const bool any = piece.batch != nothing().batch;
     __syncwarp();
     if (lane() == 0) filled.arrive_expecting(any ? 2 * L::kKeys * kChannels : 0);
+    if (kEveryLaneArrives && lane() > 0) filled.arrive();
     if (any && piece_row_ < L::kKeys) {
       const uint32_t to = shared_address(shared_.tiles[slot]) + 2 * piece_row_ * kPanel;
       const Coordinates at(map, piece);

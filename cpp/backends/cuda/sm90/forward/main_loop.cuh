@@ -131,7 +131,9 @@ class Consumer {
       await_product<kKind.values ? 1 : 0>(s);  // p v may go on
     }
     shared_.ring.release(k_slot_);
-    if ((L::kQInRegisters ? first : step & kLast) && elect()) shared_.q_drained[group_].arrive();
+    const bool frees_q =
+        L::kQInRegisters ? first && (kKind.scores || !(step & kStop)) : step & kLast;
+    if (frees_q && (kEveryLaneArrives || elect())) shared_.q_drained[group_].arrive();
 
     if (kKind.scores) {
       logits_.apply(s, params_, job(), thread_row(), step);

@@ -45,6 +45,16 @@ FMHA_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
+// One lane arrives at a barrier for its warp. racecheck sees no order between the other lanes and
+// those who wait, so in a build for that tool they all arrive.
+#ifdef FMHA_EVERY_LANE_ARRIVES
+constexpr bool kEveryLaneArrives = true;
+#else
+constexpr bool kEveryLaneArrives = false;
+#endif
+
+FMHA_DEVICE constexpr int arrivals_of(int warps) { return kEveryLaneArrives ? 32 * warps : warps; }
+
 // A phase ends when `arrivals` threads have arrived and every expected byte has landed.
 class Barrier {
  public:
@@ -60,6 +70,7 @@ class Barrier {
   // One arrival from a converged warp. It has no branch, which could make the compiler fear
   // divergence in a whole loop, and keep that loop's state out of the uniform registers.
   FMHA_DEVICE void arrive_as_warp() {
+    if constexpr (kEveryLaneArrives) return arrive();
     asm volatile(
         "{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\n"
         "@p mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(address())
@@ -122,9 +133,9 @@ template <int kSlots>
 struct Ring {
   Barrier filled[kSlots], drained[kSlots];
 
-  FMHA_DEVICE void init(int draining_warps) {
-    for (Barrier& barrier : filled) barrier.init(1);
-    for (Barrier& barrier : drained) barrier.init(draining_warps);
+  FMHA_DEVICE void init(int to_drain, int to_fill = 1) {
+    for (Barrier& barrier : filled) barrier.init(to_fill);
+    for (Barrier& barrier : drained) barrier.init(to_drain);
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   FMHA_DEVICE void wait_until_free(Cursor<kSlots> at) { drained[at.slot].wait(at.lap ^ 1); }
