@@ -79,8 +79,8 @@ class Block {
     await_tiles();
   }
 
-  FMHA_DEVICE void look_ahead(unsigned number, unsigned steps) const {
-    if (number + 1 < steps) fetch(number + 1);
+  FMHA_DEVICE void look_ahead(unsigned number) const {
+    if (number + 1 < steps()) fetch(number + 1);
     if (number % kPlanned == 2) plan(number - 2 + kPlanned);
   }
 

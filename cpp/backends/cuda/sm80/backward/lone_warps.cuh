@@ -46,7 +46,6 @@ class LoneWarps : public Block<T, kShape, Pool<kShape>[1 + kDqDelay<kShape>]> {
     const unsigned steps = this->steps();
 #pragma unroll 1
     for (unsigned number = 0; number < steps + kDelay; ++number) {
-      this->look_ahead(number, steps);
       const bool makes_dq = present(this->pass_.dq) && number + 1 > kDelay;
       const bool is_early = kDelay && warp() < kShape.warps / 2;
       if (makes_dq && is_early) add_dq(number - kDelay);
@@ -62,6 +61,7 @@ class LoneWarps : public Block<T, kShape, Pool<kShape>[1 + kDqDelay<kShape>]> {
     Scores s = {}, dp = {};
     multiply_tokens(s, this->k(), k_, this->q(number));
     multiply_tokens(dp, this->v(), v_, this->dout(number));
+    this->look_ahead(number);
     Packed kept, ds;
     this->find_gradients(number, weights, s, dp, kept, ds);
     this->pool(ds, gradients(number));

@@ -55,7 +55,7 @@ class PairedWarps : public Block<T, kShape, PairExchange<kShape>> {
       __syncthreads();
       // Ending a turn waits for its additions to land, and new copies would queue behind them.
       if (number > 0) this->end_dq_turn(number - 1);
-      this->look_ahead(number, steps);
+      this->look_ahead(number);
       accumulate(number);
       if (present(this->pass_.dq)) this->relay_dq(number, exchange().pools[0]);
       this->await_tiles();
