@@ -51,12 +51,12 @@ class _Samples:
         ]
 
     def one_by_one(self, operator: Any) -> Any:
-        """With no samples, one of zeros gives the results their shapes."""
+        """With no samples, their sum gives the results a shape, and a place in the graph."""
 
         def column(x: Any) -> Sequence[Any]:
             if not isinstance(x, Tensor):
                 return [x] * max(self.count, 1)
-            return x.unbind() or [x.new_zeros(x.shape[1:])]
+            return x.unbind() or [x.sum(0, dtype=x.dtype)]
 
         results = [operator(*sample) for sample in zip(*map(column, self.stacked), strict=True)]
         if isinstance(results[0], Tensor):

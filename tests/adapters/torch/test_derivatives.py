@@ -156,6 +156,13 @@ def test_vmap_over_no_samples(argument):
     assert torch.vmap(func.grad(lambda x: function(x).sum()))(none).shape == none.shape
 
 
+def test_vmap_over_no_samples_stays_in_the_graph():
+    none = X.new_empty(0, *X.shape).requires_grad_()
+    masks = torch.ones(0, 4, 4, dtype=torch.bool)
+    out = torch.vmap(lambda x, mask: sdpa(x, X, X, mask, 0.5), randomness="same")(none, masks)
+    assert torch.autograd.grad(out.sum(), none)[0].shape == none.shape
+
+
 def test_gradients_for_each_sample_take_one_call_of_each_pass(device, monkeypatch):
     def gradients(attend):
         def loss(q, k, v, mask):
