@@ -54,9 +54,13 @@ def test_the_subset_has_every_family_of_the_default_kernels(tmp_path):
     def families(*options):
         generate(tmp_path, "gfx942", *options).check_returncode()
         words = {word for name in names(tmp_path) for word in name.split("_")}
-        return {word for word in words if not re.match(r"d?\d", word)}
+        table = (tmp_path / "table.cpp").read_text()
+        loops = re.findall(r"\.(?:prefetches|pipeline) = [\w:]+", table)
+        widths = re.findall(r"\w+::Spec\{\.dtype = FMHA_(?:FLOAT32|E4)", table)
+        return {*loops, *widths, *(word for word in words if not re.match(r"d?\d", word))}
 
-    assert families("--manifest", ROOT / "tests/ck/subset.toml") == families() > {"backward"}
+    assert families("--manifest", ROOT / "tests/ck/subset.toml") == families()
+    assert families() > {"backward", ".prefetches = false", "backward::Spec{.dtype = FMHA_FLOAT32"}
 
 
 def test_default_manifest_has_the_nine_tiles_of_the_dispatcher_example(tmp_path):

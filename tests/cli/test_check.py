@@ -14,6 +14,7 @@ import fmha_native as fm
 from fmha_native._cli import check, hardware, main
 
 PROGRAM = "import sys, fmha_native._cli as cli; {}; sys.exit(cli.main())"
+NOT_ALL = "But a GPU was not checked: see above."
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +58,20 @@ def test_the_cpu_passes_and_an_unused_gpu_is_mentioned(capsys, monkeypatch):
     assert main(["check"]) == 0
     report, count = capsys.readouterr().out, len(fm.kernels("cpu"))
     assert report.startswith(f"fmha-native {fm.__version__}, Python")
-    assert report.endswith(f"PASSED: all {count} kernels on cpu.\n")
+    assert report.endswith(f"PASSED: all {count} kernels on cpu. {NOT_ALL}\n")
     assert "Old is present but was not checked: there are no kernels for gfx803" in report
     assert f"] {count - 1}/{count}" in terminal.getvalue()
+
+
+def test_a_gpu_that_only_its_runtime_lists_is_mentioned(capsys, monkeypatch):
+    seen = [fm.devices()[0], fm.Device("rocm:0", "rocm", "gfx90a", "MI210", False, "no kernels")]
+    monkeypatch.setattr(fm, "devices", lambda: seen)
+    monkeypatch.setattr(check.info, "present_gpus", list)
+    monkeypatch.setattr(check.supervisor, "outcomes", lambda *_: [])
+    assert main(["check"]) == 0
+    report = capsys.readouterr().out
+    assert "MI210 is present but was not checked: " in report
+    assert report.endswith(f"{NOT_ALL}\n")
 
 
 def test_narrow_kernels_get_cases_that_they_accept(planted):

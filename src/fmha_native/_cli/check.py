@@ -131,6 +131,7 @@ def _conclusion(report: Record) -> str:
     counts = Counter(k["status"] for device in report["devices"] for k in device["kernels"])
     where = " and ".join(device["name"] for device in report["devices"])
     if report["passed"]:
-        return f"PASSED: all {counts['passed']} kernels on {where}."
+        left_out = " But a GPU was not checked: see above." * bool(report["unused_gpus"])
+        return f"PASSED: all {counts['passed']} kernels on {where}.{left_out}"
     tally = ", ".join(f"{counts[status]} {status}" for status in _STATUSES if counts[status])
     return f"{'FAILED' if counts['failed'] else 'INCOMPLETE'} on {where}: {tally}."

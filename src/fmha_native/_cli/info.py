@@ -44,8 +44,16 @@ def gather() -> Record:
         "kernels": [_kernel(kernel) for kernel in kernels],
         "plugins": plugins,
         "devices": [asdict(device) for device in devices],
-        "gpus": [_gpu(gpu, devices, plugins) for gpu in present_gpus()],
+        "gpus": [_gpu(gpu, devices, plugins) for gpu in _known_gpus(devices)],
     }
+
+
+def _known_gpus(devices: Sequence[fm.Device]) -> list[Gpu]:
+    """A container may hide a GPU from the system's listings, and not from its vendor's runtime."""
+    listed = present_gpus()
+    platforms = {"cpu", *(gpu.platform for gpu in listed)}
+    others = (d for d in devices if d.arch and d.platform not in platforms)
+    return [*listed, *(Gpu(d.platform, d.description, d.arch) for d in others)]
 
 
 def _kernel(kernel: fm.Kernel) -> Record:
