@@ -1,5 +1,6 @@
 """Ends each timed run with a table of ratios."""
 
+import os
 import statistics
 
 import pytest
@@ -11,6 +12,8 @@ from regression import (  # noqa: F401  (hooks)
     pytest_sessionfinish,
 )
 
+# The default choice is measured, unless a tuning file is named.
+os.environ.setdefault("FMHA_NATIVE_TUNING", os.devnull)
 pytest.register_assert_rewrite("harness", "training")
 RECORDS = pytest.StashKey[dict]()
 

@@ -7,6 +7,8 @@ import pytest
 
 # The oracle's products are small, and spinning BLAS threads would starve the kernels' own.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# The default choice is under test, whatever its user has tuned.
+os.environ["FMHA_NATIVE_TUNING"] = os.devnull
 pytest.register_assert_rewrite("support")
 
 
@@ -52,6 +54,18 @@ def restored_threads():
     threads = fm.get_num_threads()
     yield
     fm.set_num_threads(threads)
+
+
+@pytest.fixture
+def tuning_file(tmp_path, monkeypatch):
+    """Where `tune` writes. What it teaches this process is forgotten afterwards."""
+    from fmha_native import _tuning, _tuning_file
+
+    monkeypatch.setenv("FMHA_NATIVE_TUNING", str(tmp_path / "tuning.json"))
+    monkeypatch.setattr(_tuning_file, "_rankings", {})
+    monkeypatch.setattr(_tuning, "_SECONDS", 0)
+    yield tmp_path / "tuning.json"
+    _tuning.forget_rankings()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,9 @@
 // defines one record, and nothing else in the core asks which operation it has.
 #pragma once
 
+#include <array>
+#include <bit>
+
 #include "fmha/lengths.hpp"
 #include "host/thread_pool.hpp"
 #include "problem/chunk.hpp"
@@ -16,6 +19,21 @@ struct Work {
   double tasks;  // about the most threads, or multiprocessors, that it can keep busy
 };
 
+// What sets one class of problem apart from another, for tuning. A size of 0 is left out.
+struct Size {
+  const char* name;
+  int64_t value;
+};
+using Sizes = std::array<Size, 9>;
+
+// For a size that changes from call to call, so that near ones share a class.
+inline int64_t rounded_up(int64_t size) { return std::bit_ceil(uint64_t(size)); }
+
+inline Sizes sizes_of_first_operand(const Problem& problem) {
+  const int64_t* shape = problem[0].shape;
+  return {{{"rows", rounded_up(shape[0] * shape[1] * shape[2])}, {"D", shape[3]}}};
+}
+
 struct Operation {
   // Checks shapes and options, fills in the problem but for its results, and adds those. The
   // problem starts as zeros, and dtypes have been checked against the table. Reads no array.
@@ -27,6 +45,7 @@ struct Operation {
   bool (*takes_long_to_bind)(const Problem&) = nullptr;
 
   Work (*cost)(const Problem&);
+  Sizes (*sizes)(const Problem&) = sizes_of_first_operand;
 
   // The axes along which parts of the problem can be solved apart.
   AxisSet (*splittable)(const Problem&);

@@ -2,6 +2,7 @@
 
 from fmha_native import reference
 from fmha_native._binding.ops.append import append
+from fmha_native._binding.ops.attention import tune
 from fmha_native._binding.ops.attention_backward import attention_backward
 from fmha_native._binding.ops.merge import merge
 from fmha_native._core import (
@@ -19,7 +20,7 @@ from fmha_native._core import (
     to_device,
 )
 from fmha_native._errors import DeviceError, UnsupportedError
-from fmha_native._records import Device, Explanation, Gradients, Kernel
+from fmha_native._records import Device, Explanation, Gradients, Kernel, Timing
 
 __version__ = "0.1.0"
 
@@ -31,6 +32,7 @@ __all__ = [
     "Gradients",
     "Kernel",
     "Plan",
+    "Timing",
     "UnsupportedError",
     "append",
     "attention",
@@ -46,4 +48,5 @@ __all__ = [
     "reference",
     "set_num_threads",
     "to_device",
+    "tune",
 ]

@@ -1,4 +1,4 @@
-"""What `kernels`, `devices`, `explain` and `attention_backward` return."""
+"""What `kernels`, `devices`, `explain`, `tune` and `attention_backward` return."""
 
 from __future__ import annotations
 
@@ -51,6 +51,13 @@ class Gradients(NamedTuple):
     sinks: Any = None
 
 
+class Timing(NamedTuple):
+    """One call's median time in a kernel, transfers not counted."""
+
+    kernel: Kernel
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Device:
     """A device, or with `usable` false, a back end or library that offers none."""
@@ -77,10 +84,12 @@ class Explanation:
     """Each kernel that declines it, with its reason."""
     copies: list[str]
     """The arguments that cannot be read in place on the host."""
+    tuned: bool = False
+    """Whether the tuning file chose the kernel, and gave the alternatives their order."""
 
     def __str__(self) -> str:
         lines = [
-            f"{self.kernel} on {self.device} ({self.reason})",
+            f"{self.kernel}{', as tuned,' * self.tuned} on {self.device} ({self.reason})",
             f"copies: {', '.join(self.copies) or 'none'}",
             f"alternatives: {', '.join(self.alternatives) or 'none'}",
         ]

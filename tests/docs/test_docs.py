@@ -16,7 +16,7 @@ SAMPLE = re.compile(r"^```(python|pycon)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if SAMPLE.search(p.read_text())], ids=lambda page: page.name
 )
-def test_samples(page):
+def test_samples(page, tuning_file):
     """A page's samples run in order, in one namespace."""
     samples, namespace = SAMPLE.findall(page.read_text()), {}
     code = "".join(text for _, text in samples)

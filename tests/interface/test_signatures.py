@@ -36,6 +36,7 @@ SIGNATURES = {
     ),
     "plan": "q, k, v, **options",
     "explain": "q, k, v, **options",
+    "tune": "q, k, v, **options",
     "matmul": "a, b, *, out=None, device=None, kernel=None, stream=None",
     "merge": "outs, lses, *, layout='bhsd', out=None, device=None, kernel=None, stream=None",
     "kernels": "device=None",
@@ -104,7 +105,7 @@ COMPAT = {
 FIELDS = {
     "Kernel": "name op backend platform arch dtype head_dim head_dim_v tile pipeline features",
     "Device": "name platform arch description usable reason",
-    "Explanation": "kernel device reason alternatives rejected copies",
+    "Explanation": "kernel device reason alternatives rejected copies tuned",
 }
 
 
@@ -149,6 +150,10 @@ def test_gradients():
     assert fm.Gradients._fields == ("q", "k", "v", "bias", "sinks")
 
 
+def test_timing():
+    assert fm.Timing._fields == ("kernel", "seconds")
+
+
 def test_errors():
     assert issubclass(fm.UnsupportedError, NotImplementedError)
     assert issubclass(fm.DeviceError, RuntimeError)
@@ -156,7 +161,8 @@ def test_errors():
 
 def test_every_public_name_is_pinned_here():
     functions = {name.partition(".")[0] for name in SIGNATURES}
-    classes = {*FIELDS, "Gradients", "Plan", "DeviceArray", "UnsupportedError", "DeviceError"}
+    classes = {*FIELDS, "Gradients", "Timing", "Plan", "DeviceArray"}
+    classes |= {"UnsupportedError", "DeviceError"}
     assert set(fm.__all__) == functions | classes
     compat = {name.partition(".")[0] for name in COMPAT}
     assert {*fmha_utils.__all__, *ctypes_utils.__all__} == compat

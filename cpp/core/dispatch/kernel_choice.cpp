@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fmha/message.hpp"
+#include "tuning.hpp"
 
 namespace fmha {
 namespace {
@@ -83,8 +84,8 @@ class LastChoice {
 
   const Kernel* find(const Site& site, const Problem& problem) const {
     const Problem& last = problem_;
-    if (&site != site_ || problem.op != last.op || problem.features != last.features ||
-        problem.present_rows() != last.present_rows() ||
+    if (&site != site_ || edition_ != tuning_edition() || problem.op != last.op ||
+        problem.features != last.features || problem.present_rows() != last.present_rows() ||
         problem.later_item_count != last.later_item_count ||
         problem.scalar_bytes() != last.scalar_bytes()) {
       return nullptr;
@@ -95,8 +96,9 @@ class LastChoice {
     return kernel_;
   }
 
-  void keep(const Site& site, const Problem& problem, const Kernel* kernel) {
+  void keep(const Site& site, uint32_t edition, const Problem& problem, const Kernel* kernel) {
     site_ = &site;
+    edition_ = edition;
     problem_ = problem;
     kernel_ = kernel;
   }
@@ -112,22 +114,50 @@ class LastChoice {
   }
 
   const Site* site_ = nullptr;
+  uint32_t edition_;
   Problem problem_;
   const Kernel* kernel_;
 };
 
-const Kernel* highest_rated(const Site& site, const Problem& problem, const Kernel* only) {
+// The kernels that accept a problem, as they are met. A ranking displaces the highest rated one
+// only if that was ranked too: it may be newer, or have declined the call that was timed.
+class Contest {
+ public:
+  explicit Contest(const Ranking* ranking) : ranking_(ranking) {}
+
+  void enter(const Kernel* kernel, int rating) {
+    const size_t place = place_of(kernel);
+    if (rating > best_rating_) best_ = kernel, best_rating_ = rating, place_of_best_ = place;
+    first_place_ = std::min(first_place_, place);
+  }
+
+  bool is_tuned() const { return place_of_best_ != unranked; }
+  const Kernel* winner() const { return is_tuned() ? (*ranking_)[first_place_] : best_; }
+
+  size_t place_of(const Kernel* kernel) const {
+    if (!ranking_) return unranked;
+    const auto found = std::ranges::find(*ranking_, kernel);
+    return found == ranking_->end() ? unranked : found - ranking_->begin();
+  }
+
+ private:
+  static constexpr size_t unranked = SIZE_MAX;
+  const Ranking* ranking_;
+  const Kernel* best_ = nullptr;
+  int best_rating_ = 0;
+  size_t place_of_best_ = unranked, first_place_ = unranked;
+};
+
+Contest contest_of(const Site& site, const Problem& problem, const Kernel* only) {
+  Contest contest(only ? nullptr : ranking_for(site, problem));
   const Needs needs(problem);
-  const Kernel* best = nullptr;
-  int best_rating = 0;
   for (const Kernel* kernel : site.candidates[problem.op][problem[0].dtype]) {
     if (only && kernel != only) continue;
-    if (const int value = needs.rating(*kernel->record, *site.device); value > best_rating) {
-      best = kernel;
-      best_rating = value;
+    if (const int value = needs.rating(*kernel->record, *site.device); value > 0) {
+      contest.enter(kernel, value);
     }
   }
-  return best;
+  return contest;
 }
 
 void add_to_report(const Site& site, const Problem& problem, const Kernel* only, Report& report) {
@@ -152,6 +182,18 @@ void add_to_report(const Site& site, const Problem& problem, const Kernel* only,
   for (const auto& [value, kernel] : accepting) report.accepting.push_back(kernel);
 }
 
+const Kernel* reported_winner(const Site& site, const Problem& problem, const Kernel* only,
+                              Report& report) {
+  add_to_report(site, problem, only, report);
+  report.problem_class = class_text(problem);
+  const Contest contest = contest_of(site, problem, only);
+  if ((report.is_tuned = contest.is_tuned())) {
+    const auto place = [&](const Kernel* kernel) { return contest.place_of(kernel); };
+    std::ranges::stable_sort(report.accepting, {}, place);
+  }
+  return contest.winner();
+}
+
 // One line for each distinct reason.
 std::string summary_of(const std::vector<Refusal>& refusals) {
   std::string text;
@@ -170,11 +212,13 @@ const char* feature_name(uint32_t feature) { return words_of(feature).name; }
 
 const Kernel* best_kernel(const Site& site, const Problem& problem, const Kernel* only,
                           Report* report) {
-  if (report) add_to_report(site, problem, only, *report);
-  if (only || !LastChoice::covers(problem)) return highest_rated(site, problem, only);
+  if (report) return reported_winner(site, problem, only, *report);
+  if (only || !LastChoice::covers(problem)) return contest_of(site, problem, only).winner();
   LastChoice& last = LastChoice::of_this_thread();
-  const Kernel* kernel = last.find(site, problem);
-  if (!kernel) last.keep(site, problem, kernel = highest_rated(site, problem, nullptr));
+  if (const Kernel* kernel = last.find(site, problem)) return kernel;
+  const uint32_t edition = tuning_edition();
+  const Kernel* kernel = contest_of(site, problem, nullptr).winner();
+  last.keep(site, edition, problem, kernel);
   return kernel;
 }
 

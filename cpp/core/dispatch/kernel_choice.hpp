@@ -13,6 +13,8 @@ struct Report {
   std::vector<Refusal> refusals;
   std::vector<const Kernel*> accepting;  // the best first
   std::vector<std::string> copies;       // the arrays that are not used in place
+  std::string problem_class;
+  bool is_tuned = false;  // `accepting` is in the order of a ranking
 };
 
 // Asks a kernel whose record suits the problem, which is as kernels will see it. 0 is a refusal.

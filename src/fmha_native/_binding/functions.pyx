@@ -1,11 +1,14 @@
-"""Makes each operation's public function, with its `explain` and its `plan`."""
+"""Makes each operation's public function, with its `explain`, `plan` and `tune`."""
 
 from fmha_native._binding.cpp cimport core
 from fmha_native._binding.invocation cimport Function, Purpose
 from fmha_native._binding.plans cimport explanation_of, plan_of
+from fmha_native._binding.rankings cimport entry_of
 from fmha_native._binding.running cimport run
 
 from functools import partial
+
+from fmha_native._tuning import tuner
 
 
 def operation(define=None, *, returns=None):
@@ -23,6 +26,7 @@ def operation(define=None, *, returns=None):
     public.explain.__doc__ = f"Says what `{name}` would do and why, and runs nothing."
     public.plan = variant(define, returns, Purpose.to_plan, f"{name}.plan")
     public.plan.__doc__ = f"Checks `{name}`'s arguments and chooses its kernel, for many calls."
+    public.tune = tuner(public, variant(define, returns, Purpose.to_classify, f"{name}.tune"))
     return public
 
 
@@ -55,4 +59,6 @@ cdef str keyword_of(const core.Operand* operand):
 cdef finish(Invocation call):
     if call.function.purpose == Purpose.to_run:
         return run(call)
+    if call.function.purpose == Purpose.to_classify:
+        return entry_of(call)
     return explanation_of(call) if call.function.purpose == Purpose.to_explain else plan_of(call)

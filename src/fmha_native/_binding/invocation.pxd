@@ -7,7 +7,7 @@ from fmha_native._binding.cpp cimport core, dlpack
 
 
 cdef enum Purpose:
-    to_run, to_explain, to_plan
+    to_run, to_explain, to_plan, to_classify
 
 
 @cython.final

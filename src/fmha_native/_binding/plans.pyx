@@ -30,6 +30,7 @@ cdef explanation_of(Invocation call):
         alternatives=records_of(report.accepting)[1:],
         rejected=core.python_refusals(report.refusals),
         copies=[core.python_text(name) for name in report.copies],
+        tuned=report.is_tuned,
     )
 
 

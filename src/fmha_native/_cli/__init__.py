@@ -10,7 +10,7 @@ from typing import NoReturn
 import fmha_native as fm
 from fmha_native._bench import demo
 
-from . import bench, bench_flags, check, info
+from . import bench, call_flags, check, info, tune
 
 _PROGRAM = "fmha-native"
 
@@ -36,10 +36,17 @@ def _parser() -> _Parser:
     add("demo", "run and check attention on the best device (the default)")
     info_parser = add("info", "list kernels, plug-ins and devices, and say why a GPU is unused")
     bench_parser = add("bench", "time one shape on every kernel that accepts it, and on the peers")
-    bench_flags.add_to(bench_parser)
+    bench.add_flags_to(bench_parser)
+    tune_parser = add("tune", "find one shape's fastest kernel, and keep it for later calls")
+    call_flags.add_to(tune_parser)
     check_parser = add("check", "test every usable kernel against float64, and print a report")
     check.add_flags_to(check_parser)
-    runs = {info_parser: info.run, bench_parser: bench.run, check_parser: check.run}
+    runs = {
+        info_parser: info.run,
+        bench_parser: bench.run,
+        tune_parser: tune.run,
+        check_parser: check.run,
+    }
     for command, run in runs.items():
         command.add_argument("--json", action="store_true", help="print JSON")
         command.set_defaults(run=run)
@@ -54,15 +61,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except (ValueError, fm.UnsupportedError) as error:
         parser.error(_one_line(error))
-    except (MemoryError, fm.DeviceError) as error:
-        print(f"{_PROGRAM}: {_one_line(error)}", file=sys.stderr)
-        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         # Python flushes again as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except (MemoryError, OSError, fm.DeviceError) as error:
+        print(f"{_PROGRAM}: {_one_line(error)}", file=sys.stderr)
+        return 1
     return status
 
 

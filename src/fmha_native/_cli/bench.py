@@ -3,42 +3,39 @@
 import argparse
 import json
 import math
-import os
 from fnmatch import fnmatchcase
 from importlib import import_module
 from importlib.util import find_spec
 
-import numpy as np
-
 import fmha_native as fm
-from fmha_native._bench.devices import best_device, named_device
 from fmha_native._bench.measure import Run, race, visible_keys, visible_pairs
-from fmha_native._bench.peers import Peer, Problem, cpu_peers
+from fmha_native._bench.peers import Peer, cpu_peers
 
-from . import bench_flags
+from . import call_flags
 from .bench_passes import Backward, Forward, Record
+from .described_call import heading, memory, passes_of, record_of
 from .progress import progress
 from .table import table
 
-_SHAPE = ("batch", "heads", "kv_heads", "seqlen", "kv_seqlen", "head_dim", "head_dim_v")
-_OPTIONS = ("causal", "window", "dropout", "backward", "deterministic")
+
+def add_flags_to(parser: argparse.ArgumentParser) -> None:
+    call_flags.add_to(parser)
+    add = parser.add_argument
+    turns = "turns that each kernel and peer takes (3)"
+    add("--rounds", type=call_flags.count(), default=3, metavar="N", help=turns)
+    add("--kernel", default="*", metavar="GLOB", help="time only the kernels with such names")
+    add("--no-peers", dest="peers", action="store_false", help="leave other libraries out")
 
 
 def run(options: argparse.Namespace) -> int:
     """Returns 1 if a kernel's result was wrong."""
-    bench_flags.complete(options)
-    report = _measure(
-        options, named_device(options.device, "--device") if options.device else best_device()
-    )
+    report = _measure(options)
     print(json.dumps(report, indent=2) if options.json else "\n".join(_as_text(report)))
     return int(any(r["kind"] == "kernel" and not r["accurate"] for r in report["results"]))
 
 
-def _measure(options: argparse.Namespace, device: fm.Device) -> Record:
-    on_gpu = device.platform != "cpu"
-    problem = _problem(options, options.dtype or ("float16" if on_gpu else "float32"))
-    forward = Forward(problem, device, options.dropout)
-    timed = Backward(forward, options.deterministic) if options.backward else forward
+def _measure(options: argparse.Namespace) -> Record:
+    forward, timed = passes_of(options)
     explanation = timed.explain()
     accepting = [explanation.kernel, *explanation.alternatives]
     kernels = [kernel.name for kernel in accepting if fnmatchcase(kernel.name, options.kernel)]
@@ -65,7 +62,7 @@ def _measure(options: argparse.Namespace, device: fm.Device) -> Record:
                 skipped.append(f"{peer.name}: {_first_line(error)}")
             advance()
     # Reading an element waits for the default stream, which torch's work is on too.
-    wait = forward.out[0, 0, 0, :1].numpy if on_gpu else None
+    wait = forward.out[0, 0, 0, :1].numpy if forward.device.platform != "cpu" else None
     with progress("timing", options.rounds * len(runs)) as advance:
         seconds = race(runs, options.rounds, wait, after_turn=advance)
 
@@ -83,44 +80,11 @@ def _measure(options: argparse.Namespace, device: fm.Device) -> Record:
         }
         for name in sorted(runs, key=seconds.__getitem__)
     ]
-    return {
-        "format": 1,
-        "version": fm.__version__,
-        **{name: getattr(options, name) for name in _SHAPE + _OPTIONS},
-        "device": device.name,
-        "dtype": problem.q.dtype.name,
-        "hardware": f"{device.description}, {device.arch}",
-        "threads": fm.get_num_threads(),
-        "results": results,
-        "skipped": skipped,
-    }
-
-
-def _problem(options: argparse.Namespace, dtype: str) -> Problem:
-    keys = options.batch, options.kv_heads, options.kv_seqlen
-    shapes = [
-        (options.batch, options.heads, options.seqlen, options.head_dim),
-        (*keys, options.head_dim),
-        (*keys, options.head_dim_v),
-    ]
-    # They are drawn in float32, and the results and the peers' copies are about as large again.
-    size = 2 * max(np.dtype(dtype).itemsize, 4) * sum(map(math.prod, shapes))
-    size *= 2 if options.backward else 1
-    if size > _memory():
-        raise ValueError(
-            f"this shape needs {size / 1e9:,.0f} GB, and the machine has {_memory() / 1e9:,.0f}"
-        )
-    rng = np.random.default_rng(0)
-    q, k, v = (rng.standard_normal(shape, np.float32).astype(dtype) for shape in shapes)
-    return Problem(q, k, v, options.causal, options.window)
-
-
-def _memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return record_of(options, forward) | {"results": results, "skipped": skipped}
 
 
 def _fits(scores: int) -> bool:
-    return 8 * scores < _memory() / 4
+    return 8 * scores < memory() / 4
 
 
 def _check_peer(timed: Forward | Backward, peer: Peer, dropout: float) -> Record:
@@ -180,17 +144,6 @@ def _first_line(error: Exception) -> str:
 
 
 def _as_text(report: Record) -> list[str]:
-    heading = (
-        "batch {batch}, heads {heads}/{kv_heads}, lengths {seqlen}/{kv_seqlen}, "
-        "head dims {head_dim}/{head_dim_v}, {dtype}"
-        + ", causal" * report["causal"]
-        + ", window {window}" * bool(report["window"])
-        + ", dropout {dropout}" * bool(report["dropout"])
-        + ", backward" * report["backward"]
-        + " (nondeterministic)" * (not report["deterministic"])
-        + "\non {device} ({hardware})"
-        + ", threads: {threads}" * (report["device"] == "cpu")
-    )
     rows = [("", "time (us)", "TFLOPS", "error", "")]
     for r in report["results"]:
         note = "peer" if r["kind"] == "peer" else "default" * r["default"]
@@ -200,4 +153,4 @@ def _as_text(report: Record) -> list[str]:
         error = "-" if r["accurate"] is None else error
         rows.append((r["name"], f"{r['seconds'] * 1e6:,.1f}", f"{r['tflops']:.3f}", error, note))
     notes = [f"skipped {note}" for note in report["skipped"]]
-    return [heading.format(**report), "", *table(rows, "<>>><"), *notes]
+    return [heading(report), "", *table(rows, "<>>><"), *notes]

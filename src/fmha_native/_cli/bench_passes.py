@@ -1,4 +1,4 @@
-"""How `fmha-native bench` calls and checks the forward pass, and the backward pass."""
+"""How the command line calls and checks the forward pass, and the backward pass."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -45,6 +45,9 @@ class Forward:
     def explain(self) -> fm.Explanation:
         return fm.explain(*self.arrays, **self.options)
 
+    def tune(self) -> list[fm.Timing]:
+        return fm.tune(*self.arrays, **self.options)
+
     def runner(self, kernel: str) -> Run:
         return partial(fm.attention, *self.arrays, kernel=kernel, **self.options)
 
@@ -84,6 +87,9 @@ class Backward:
 
     def explain(self) -> fm.Explanation:
         return fm.attention_backward.explain(*self.arrays, **self.options)
+
+    def tune(self) -> list[fm.Timing]:
+        return fm.attention_backward.tune(*self.arrays, **self.options)
 
     def runner(self, kernel: str) -> Run:
         return partial(fm.attention_backward, *self.arrays, kernel=kernel, **self.options)

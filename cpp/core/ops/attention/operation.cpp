@@ -50,6 +50,20 @@ Work cost(const Problem& problem) {
           .tasks = tasks * a.k.shape[1]};
 }
 
+Sizes sizes(const Problem& problem) {
+  const fmha_attention& a = problem.attention;
+  const int64_t window = std::min(a.window_left + a.window_right + 1, a.max_kv_len);
+  return {{{"B", rounded_up(a.sequences)},
+           {"Hq", a.q.shape[1]},
+           {"Hk", a.k.shape[1]},
+           {"Sq", rounded_up(a.max_q_len)},
+           {"Sk", rounded_up(a.max_kv_len)},
+           {"D", a.q.shape[3]},
+           {"Dv", a.v.shape[3]},
+           {"span", problem.features & FMHA_WINDOW ? rounded_up(window) : 0},
+           {"page", present(a.page_table) ? a.k.shape[2] : 0}}};
+}
+
 // Each sequence's tokens, when it is worth a copy each to leave the padding out.
 std::vector<Span> spans_worth_copying(const Problem& problem, int row) {
   constexpr int64_t first_copy = 4 << 10, further_copy = 32 << 10;  // their cost, in bytes moved
@@ -76,6 +90,7 @@ const Operation operation{.describe = describe,
                           .bind = bind,
                           .takes_long_to_bind = takes_long_to_bind,
                           .cost = cost,
+                          .sizes = sizes,
                           .splittable = splittable,
                           .split = split,
                           .spans_worth_copying = spans_worth_copying};

@@ -64,6 +64,7 @@ void check_lengths(const Arguments&, fmha_attention&, Interruption&);
 void check_mask(const fmha_attention&, int64_t distinct_sequences, Interruption&);
 
 Work cost(const Problem&);
+Sizes sizes(const Problem&);
 std::vector<Span> spans_worth_copying(const Problem&, int row);
 
 AxisSet splittable(const Problem&);

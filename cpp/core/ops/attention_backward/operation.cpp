@@ -99,6 +99,7 @@ const Operation operation{.describe = describe,
                           .bind = attention::bind,
                           .takes_long_to_bind = attention::takes_long_to_bind,
                           .cost = cost,
+                          .sizes = attention::sizes,
                           .splittable = splittable,
                           .split = attention::split,
                           .spans_worth_copying = attention::spans_worth_copying};

@@ -43,10 +43,18 @@ Work cost(const Problem& problem) {
           .tasks = std::ceil(rows / task_side) * std::ceil(columns / task_side)};
 }
 
+Sizes sizes(const Problem& problem) {
+  const fmha_matmul& m = problem.matmul;
+  return {{{"M", rounded_up(m.a.shape[0])},
+           {"K", rounded_up(m.a.shape[1])},
+           {"N", rounded_up(m.b.shape[1])}}};
+}
+
 AxisSet splittable(const Problem&) { return {Axis::row}; }
 
 }  // namespace
 
-const Operation operation{.describe = describe, .cost = cost, .splittable = splittable};
+const Operation operation{
+    .describe = describe, .cost = cost, .sizes = sizes, .splittable = splittable};
 
 }  // namespace fmha::matmul

@@ -34,6 +34,10 @@ cdef extern from "fmha/plugin.h" nogil:
         int32_t tile[3]
         const char* pipeline
 
+    ctypedef struct fmha_device_info:
+        const char* name
+        const char* arch
+
     ctypedef struct fmha_plugin:
         const char* backend
 
@@ -75,6 +79,7 @@ cdef extern from "device.hpp" namespace "fmha" nogil:
 
     cdef cppclass Device:
         Place place
+        fmha_device_info info
 
     cdef cppclass Lender:
         void* (*lend)(void*, size_t) noexcept nogil
@@ -134,6 +139,7 @@ cdef extern from "problem/arguments.hpp" namespace "fmha" nogil:
 cdef extern from "problem/description.hpp" namespace "fmha" nogil:
     cdef cppclass Problem:
         uint32_t present_rows()
+        bint has_output()
 
     cdef cppclass Checked:
         Problem problem
@@ -150,6 +156,7 @@ cdef extern from "dispatch/registry.hpp" namespace "fmha" nogil:
     ctypedef const Kernel* KernelPointer "const fmha::Kernel*"
 
     cdef cppclass Site:
+        const Device* device
         vector[KernelPointer] runnable
 
     cdef cppclass DeviceReport:
@@ -171,6 +178,8 @@ cdef extern from "dispatch/device_choice.hpp" namespace "fmha" nogil:
         vector[Refusal] refusals
         vector[KernelPointer] accepting
         vector[string] copies
+        string problem_class
+        bint is_tuned
 
     cdef cppclass Request:
         optional[Place] device
@@ -184,6 +193,13 @@ cdef extern from "dispatch/device_choice.hpp" namespace "fmha" nogil:
         bint yields_to_cpu
 
     const char* feature_name(uint32_t)
+
+
+cdef extern from "dispatch/tuning.hpp" namespace "fmha" nogil:
+    cdef enum class Search:
+        interrupted, nothing_is_tuned, done
+
+    void forget_rankings()
 
 
 cdef extern from "call.hpp" namespace "fmha" nogil:

@@ -2,7 +2,7 @@ from typing import Any, Literal, SupportsFloat, SupportsIndex
 
 from fmha_native._binding.functions import operation
 from fmha_native._binding.plans import Plan
-from fmha_native._records import Device, Explanation
+from fmha_native._records import Device, Explanation, Timing
 
 # A result is of q's kind: a NumPy, torch, CuPy or JAX array.
 _Array = Any
@@ -47,3 +47,4 @@ def attention(
 ) -> Any: ...
 def plan(q: _Array, k: _Array, v: _Array, **options: Any) -> Plan: ...
 def explain(q: _Array, k: _Array, v: _Array, **options: Any) -> Explanation: ...
+def tune(q: _Array, k: _Array, v: _Array, **options: Any) -> list[Timing]: ...

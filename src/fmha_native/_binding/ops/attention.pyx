@@ -97,3 +97,11 @@ def explain(q, k, v, **options):
 def plan(q, k, v, **options):
     """Checks `attention`'s arguments and chooses its kernel once, for many calls."""
     return attention.plan(q, k, v, **options)
+
+
+def tune(q, k, v, **options):
+    """Times every kernel that accepts this call of `attention`, and returns the fastest first.
+
+    Later calls of the same class on this model of device, in any process, get the fastest.
+    """
+    return attention.tune(q, k, v, **options)

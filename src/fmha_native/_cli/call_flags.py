@@ -1,4 +1,4 @@
-"""The flags of `fmha-native bench`."""
+"""The flags that describe one call, for `fmha-native bench` and `tune`."""
 
 import argparse
 from collections.abc import Callable
@@ -20,10 +20,9 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         ("--kv-seqlen", "--seqlen", _LARGEST, "keys in a sequence"),
         ("--head-dim", 64, 1024, "channels of a query or key"),
         ("--head-dim-v", "--head-dim", 1024, "channels of a value"),
-        ("--rounds", 3, _LARGEST, "turns that each kernel and peer takes"),
     ]:
         number = default if isinstance(default, int) else None
-        add(flag, type=_count(largest), default=number, metavar="N", help=f"{text} ({default})")
+        add(flag, type=count(largest), default=number, metavar="N", help=f"{text} ({default})")
     add("--dtype", type=_dtype, help="fp16, bf16, fp32 or fp64 (fp32, or on a GPU fp16)")
     add("--causal", action="store_true", help="hide later keys, aligned bottom right")
     add("--window", type=_window, metavar="LEFT,RIGHT", help="keys visible on each side")
@@ -33,8 +32,6 @@ def add_to(parser: argparse.ArgumentParser) -> None:
         "--nondeterministic", dest="deterministic", action="store_false", help="let it reorder sums"
     )
     add("--device", help="cpu, cuda[:N] or rocm[:N] (a GPU if one is usable)")
-    add("--kernel", default="*", metavar="GLOB", help="time only the kernels with such names")
-    add("--no-peers", dest="peers", action="store_false", help="leave other libraries out")
 
 
 def complete(options: argparse.Namespace) -> None:
@@ -50,7 +47,7 @@ def complete(options: argparse.Namespace) -> None:
         )
 
 
-def _count(largest: int) -> Callable[[str], int]:
+def count(largest: int = _LARGEST) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if not text.isdecimal() or not 1 <= int(text) <= largest:
             raise argparse.ArgumentTypeError(f"expected a number from 1 to {largest}, got {text!r}")
