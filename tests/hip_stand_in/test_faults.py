@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from . import HipError, Status
-from .rig import LANE
+from .rig import LANE, SETTINGS
 
 WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
 LOAD = "global_load_dword v1, v0, s[20:21]"
@@ -25,6 +25,14 @@ def test_a_fault_names_its_cause_instruction_and_kernel(rig):
     assert fault.startswith("unknown opcode v_cubeid_f32, at `v_cubeid_f32 v0, v1, v2, v3`")
     assert fault.endswith("wave 0 of workgroup (0, 0, 0) of kernel probe")
     assert rig.run("v_mov_b32 v0, 5").v[0, 0] == 5
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"), [("ieee_mode 0", "only IEEE mode"), ("fp16_overflow 1", "FP16_OVFL")]
+)
+def test_other_float_modes_are_refused(rig, monkeypatch, setting, cause):
+    monkeypatch.setitem(SETTINGS, "gfx942", f".amdhsa_accum_offset 64\n.amdhsa_{setting}")
+    assert cause in fault_of(rig, "")
 
 
 def test_a_review_finds_problems_in_unreached_code(rig):
@@ -152,6 +160,12 @@ MFMA = "v_mfma_f32_32x32x8f16 v[16:31], v[0:1], v[2:3], 0"
     [
         ("gfx942", "v_readfirstlane_b32 s0, v0", "buffer_load_dword v1, off, s[20:23], s0", 5),
         ("gfx942", "v_readfirstlane_b32 s0, v0", "v_mov_b32 v1, s0", 2),
+        ("gfx942", "v_cmp_eq_u32 vcc, v0, v1", "v_cndmask_b32 v2, v0, v1, vcc", 2),
+        ("gfx90a", "v_cmp_eq_u32 vcc, v0, v1", "v_div_fmas_f32 v2, v0, v1, v1", 4),
+        ("gfx90a", "v_readfirstlane_b32 s0, v0", "v_readlane_b32 s1, v1, s0", 4),
+        ("gfx942", "v_readfirstlane_b32 s0, v0", "v_writelane_b32 v1, 0, s0", 4),
+        ("gfx90a", "s_mov_b32 m0, 0", "buffer_load_dword v0, s[20:23], 0 offen lds", 1),
+        ("gfx950", "v_mov_b32 v1, 0", "v_permlane32_swap_b32 v0, v1", 2),
         ("gfx942", "v_mov_b32 v1, 0", "v_readfirstlane_b32 s0, v1", 1),
         ("gfx942", "v_mov_b32 v1, 0", "v_mov_b32_dpp v2, v1 row_mirror", 2),
         ("gfx942", "v_mov_b32 v1, 0", MFMA, 2),

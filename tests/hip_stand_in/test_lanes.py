@@ -71,6 +71,16 @@ def test_swizzles(rig):
     assert_array_equal(rig.run(body, LANE).v[1:4], [L ^ 16, L // 8 * 8 + 3, L ^ 3])
 
 
+def test_a_swizzle_sets_bits_before_it_flips_them_and_reads_0_from_an_inactive_lane(rig):
+    keep, force, flip = 0b01111, 0b00110, 0b10011
+    body = f"""s_mov_b32 exec_lo, {~(1 << 21)}
+        ds_swizzle_b32 v1, v0 offset:{keep | force << 5 | flip << 10}; s_waitcnt lgkmcnt(0)"""
+    source = LANE & 32 | (LANE & keep | force) ^ flip
+    expected = np.where(source == 21, 0, source + 100)
+    expected[21] = OLD
+    assert_array_equal(rig.run(body, LANE + 100, OLD).v[1], expected)
+
+
 @pytest.mark.parametrize(
     ("run", "expected"),
     [(32, [[0, 1, 4, 5], [2, 3, 6, 7]]), (16, [[0, 4, 2, 6], [1, 5, 3, 7]])],

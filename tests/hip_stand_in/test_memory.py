@@ -73,6 +73,29 @@ def test_direct_load_writes_at_m0_plus_offset_plus_lane(rig, arch, width, words)
     assert_array_equal(found[0], 4 * words * source)
 
 
+@pytest.mark.parametrize(
+    ("arch", "load", "expected"),
+    [
+        ("gfx942", "buffer_load_dword v0, s[20:23], 8 offen lds", 1002 + LANE),
+        ("gfx942", "buffer_load_ubyte v0, s[20:23], 0 offen lds", (1000 + LANE) % 256),
+        ("gfx90a", "global_load_dword v0, s[20:21] lds", 1000 + LANE),
+    ],
+)
+def test_direct_load_fills_a_word_for_each_active_lane(rig, arch, load, expected):
+    """Neither the scalar offset nor M0's upper half moves the words."""
+    body = f"""s_mov_b32 m0, 0x10000; s_mov_b32 exec_lo, 0; {load}; {WAIT}
+        s_mov_b64 exec, -1; ds_read_b32 v1, v0; {WAIT}"""
+    found = rig.run(body, 4 * LANE, memory=DATA, arch=arch).v[1]
+    assert_array_equal(found, np.where(LANE < 32, POISON, expected))
+
+
+def test_direct_load_of_three_words_skips_a_fourth_and_checks_each(rig):
+    body = f"""s_mov_b32 m0, 0; s_mov_b32 s22, 20; buffer_load_dwordx3 v0, s[20:23], 0 offen lds
+        {WAIT}; ds_read_b128 v[2:5], v1; {WAIT}"""
+    found = rig.run(body, 12 * LANE, 16 * LANE, memory=DATA, arch="gfx950").v[2:6, :2]
+    assert_array_equal(found.T, [[1000, 1001, 1002, POISON], [1003, 1004, 0, POISON]])
+
+
 def test_lds_widths_and_paired_offsets(rig):
     body = f"""s_mov_b64 exec, 1; ds_write_b128 v0, v[2:5] offset:16
         ds_write2_b32 v0, v2, v3 offset0:1; ds_write2st64_b64 v0, v[2:3], v[4:5] offset0:1 offset1:2

@@ -184,3 +184,16 @@ def test_only_gfx90a_flushes_subnormal_factors(rig, arch, expected):
     body = "v_mfma_f32_16x16x16f16 v[4:7], v[0:1], v[2:3], 0"
     found = rig.run(body, 0x00010001, 0x00010001, 0x3C003C00, 0x3C003C00, arch=arch).v[4]
     np.testing.assert_array_equal(found, bits(expected))
+
+
+@pytest.mark.parametrize(
+    ("arch", "opcode", "expected"),
+    [
+        ("gfx90a", "16x16x16bf16_1k v[4:7], v[0:1], v[0:1]", 0.0),
+        ("gfx90a", "16x16x4f32 v[4:7], v0, v0", 2.0**-138),
+        ("gfx942", "16x16x16_bf16 v[4:7], v[0:1], v[0:1]", 2.0**-138),
+    ],
+)
+def test_only_gfx90a_flushes_subnormal_sums_of_16_bit_products(rig, arch, opcode, expected):
+    found = rig.run(f"v_mfma_f32_{opcode}, 0", 2.0**-70, 0, arch=arch).v[4]
+    np.testing.assert_array_equal(found, bits(expected))

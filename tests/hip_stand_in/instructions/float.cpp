@@ -8,10 +8,11 @@
 namespace gcn {
 namespace {
 
-// The transcendental unit flushes float32 subnormals whatever the mode.
-template <class Function>
+// The transcendental unit flushes float32 subnormals whatever the mode, except in sin and cos.
+template <bool kFlushes = true, class Function>
 void transcendental(const char* stem, Function) {
-  lanewise(Name("v_%s_f32", stem), [](float a) { return flushed(Function{}(flushed(a))); });
+  lanewise(Name("v_%s_f32", stem),
+           [](float a) { return kFlushes ? flushed(Function{}(flushed(a))) : Function{}(a); });
   lanewise(Name("v_%s_f16", stem), [](Half a) { return Half{Function{}(a)}; });
 }
 
@@ -39,8 +40,10 @@ void define_float32() {
   transcendental("sqrt", [](float a) { return std::sqrt(a); });
   transcendental("rsq", [](float a) { return float(1 / std::sqrt(double{a})); });
   // These take their angle in turns.
-  transcendental("sin", [](float a) { return float(std::sin(2 * M_PI * std::remainder(a, 1))); });
-  transcendental("cos", [](float a) { return float(std::cos(2 * M_PI * std::remainder(a, 1))); });
+  transcendental<false>("sin",
+                        [](float a) { return float(std::sin(2 * M_PI * std::remainder(a, 1))); });
+  transcendental<false>("cos",
+                        [](float a) { return float(std::cos(2 * M_PI * std::remainder(a, 1))); });
 }
 
 // T is how an operand is read, and Exact the type in which the host computes.

@@ -76,6 +76,10 @@ void product(Wave& wave, const Instruction& instruction) {
   if (kWave == 32 && wave.exec() != wave.all_lanes) fail("WMMA needs every lane active");
   if (wave.mode & 3) std::fesetround(FE_TONEAREST);
   multiply<kWave>(wave, instruction, a, b);
+  if (kA != f32 && wave.arch == Arch::gfx90a) {
+    u32* sums = wave.lanes(instruction.operands[0]);
+    for (int i = 0; i < N * N; ++i) sums[i] = bit_cast<u32>(flushed(bit_cast<float>(sums[i])));
+  }
 }
 
 template <Format kA, Format kB, int N, int K>

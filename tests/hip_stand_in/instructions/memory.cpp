@@ -131,7 +131,7 @@ struct Flat : Addressing {
 
 template <class Space, class T>
 void load(Wave& wave, const Instruction& instruction) {
-  const Space space(wave, instruction, true);
+  const Space space(wave, instruction, !instruction.lds);
   const Operand& target = instruction.operands[0];
   wave.issue(kVectorMemory, instruction.lds ? Operand{} : target);
   const bool watched = traffic;

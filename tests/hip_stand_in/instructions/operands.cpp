@@ -88,10 +88,16 @@ void place_field(Lanes<u32>& words, const u32* old, u32 shift, u32 width,
   for (int i = 0; i < kLanes; ++i) words[i] = (words[i] << shift & field) | (old[i] & kept);
 }
 
+// gfx9 ignores the scale in IEEE mode. On gfx12 it leaves no subnormal or -0, whatever the mode.
 template <class T>
-void apply_output_modifiers(Lanes<T>& values, const Instruction& instruction) {
-  if (const float scale = float(instruction.multiply) / instruction.divide; scale != 1) {
-    update(values, [=](T value) { return T{value * scale}; });
+void apply_output_modifiers(Lanes<T>& values, Arch arch, const Instruction& instruction) {
+  const float scale = float(instruction.multiply) / instruction.divide;
+  if (scale != 1 && arch == Arch::gfx12) {
+    constexpr double kSmallest = kIsHalf<T> ? 0x1p-14 : sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
+    update(values, [=](T value) {
+      const auto scaled = value * scale;
+      return scaled < kSmallest && scaled > -kSmallest ? T{0} : T{scaled};
+    });
   }
   if (instruction.clamp) update(values, [](T x) { return x > 1 ? T{1} : x > 0 ? x : T{0}; });
 }
@@ -126,7 +132,7 @@ void write(Wave& wave, const Instruction& instruction, const Operand& operand,
   const u64 enabled = enabled_lanes(wave, instruction);
   Lanes<T> values = results;
   if constexpr (kIsFloat<T>) {
-    apply_output_modifiers(values, instruction);
+    apply_output_modifiers(values, wave.arch, instruction);
   } else if (instruction.clamp) {
     fail("clamp is not modelled for this opcode");
   }

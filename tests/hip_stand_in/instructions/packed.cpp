@@ -89,15 +89,21 @@ void mixed_fma_to_half(Wave& wave, const Instruction& instruction) {
   write_half(wave, instruction, kUpper, false, bit_cast<Lanes<Half>>(mixed_fma(wave, instruction)));
 }
 
-// The sum of two products of 16-bit floats and a float32.
+// The sum of two products of 16-bit floats and a float32. gfx90a's has no subnormals, and only
+// the float16 kind.
 template <float (*kWiden)(u32)>
 void dot(Wave& wave, const Instruction& instruction) {
   if (instruction.dpp) fail("DPP is not modelled for this opcode");
   auto sums = read<float>(wave, source_for(instruction, 2, false, true));
+  const bool flushes = wave.arch == Arch::gfx90a;
+  auto widen = [=](u32 bits) { return kWiden(flushes ? flushed_half(bits) : bits); };
   for (int upper = 0; upper < 2; ++upper) {
     const auto a = read<u16>(wave, source_for(instruction, 0, upper, false));
     const auto b = read<u16>(wave, source_for(instruction, 1, upper, false));
-    for (int i = 0; i < kLanes; ++i) sums[i] = __builtin_fmaf(kWiden(a[i]), kWiden(b[i]), sums[i]);
+    for (int i = 0; i < kLanes; ++i) sums[i] = __builtin_fmaf(widen(a[i]), widen(b[i]), sums[i]);
+  }
+  if (flushes) {
+    for (float& sum : sums.lane) sum = flushed(sum);
   }
   write_results(wave, instruction, sums);
 }

@@ -52,6 +52,10 @@ class Launch {
     if ((kernel_.descriptor.properties >> 10 & 1) != (lanes_ == 32)) {
       fail("waves of 64 lanes are not modelled on gfx12");
     }
+    if (kernel_.object->arch != Arch::gfx12 && !(kernel_.descriptor.rsrc1 >> 23 & 1)) {
+      fail("only IEEE mode is modelled");
+    }
+    if (kernel_.descriptor.rsrc1 >> 26 & 1) fail("FP16_OVFL, which saturates, is not modelled");
     write_arguments();
     write_packet();
     const bool dynamic_stack = kernel_.descriptor.properties >> 11 & 1;

@@ -59,10 +59,13 @@ enum class Unit : u8 {
   other,
   nop,
   alu_wait,
-  scalar,  // told from `other` only on gfx12, as is the next
-  scalar_memory,
+  scalar,         // on gfx9, only one that writes M0
+  scalar_memory,  // told from `other` only on gfx12
   vector,
   transcendental,
+  division_end,  // v_div_fmas
+  lane_swap,
+  lane_write,
   lane_read,
   matrix16,
   matrix32,
@@ -105,6 +108,7 @@ struct Name {
 };
 
 inline Name register_name(int reg) {
+  if (reg == kM0) return Name("m0");
   if (reg < kFirstVgpr) return Name("s%d", reg);
   return reg < kFirstAgpr ? Name("v%d", reg - kFirstVgpr) : Name("a%d", reg - kFirstAgpr);
 }

@@ -178,6 +178,9 @@ Unit unit_of(Text name, const Instruction& instruction) {
     return has_scalar_offset ? Unit::offset_wide_store : Unit::wide_store;
   }
   if (mentions(name, {"buffer_", "global_", "scratch_", "flat_"})) return Unit::memory;
+  if (name.starts_with("s_") && instruction.operands[0].first == kM0 && !mentions(name, {"cmp"})) {
+    return Unit::scalar;
+  }
   if (!name.starts_with("v_")) return Unit::other;
   if (mentions(name, {"mfma"})) {
     const bool is_large = mentions(name, {"32x32"});
@@ -185,6 +188,9 @@ Unit unit_of(Text name, const Instruction& instruction) {
     return is_large ? Unit::matrix32 : Unit::matrix16;
   }
   if (mentions(name, {"readlane", "readfirstlane"})) return Unit::lane_read;
+  if (mentions(name, {"writelane"})) return Unit::lane_write;
+  if (mentions(name, {"permlane"})) return Unit::lane_swap;
+  if (mentions(name, {"div_fmas"})) return Unit::division_end;
   const bool transcendental =
       mentions(name, {"v_exp", "v_log", "v_rcp", "v_rsq", "v_sqrt", "v_sin", "v_cos"});
   return transcendental ? Unit::transcendental : Unit::vector;
