@@ -64,6 +64,7 @@ GPU_ZOO = {
         Layer((1, 1, 1, 4096, 4096, 512), dtype="float16"),
         Layer((1, 16, 4, 4096, 4096, 512), causal=True),
     ],
+    "wide_decode": [Layer((32, 16, 4, 1, 4096, 512)), Layer((48, 8, 8, 4, 300, 320))],
     "float32": [
         Layer((2, 8, 8, 4096, 4096, 64), dtype="float32"),
         Layer((2, 8, 8, 4096, 4096, 128), dtype="float32"),
@@ -74,6 +75,7 @@ GPU_ZOO = {
     "shared_bias": [
         Layer((16, 12, 12, 512, 512, 64), extra="bias"),
         Layer((128, 8, 8, 384, 384, 32), extra="bias"),
+        Layer((32, 12, 12, 197, 197, 64), extra="bias"),
     ],
     "softcap": [
         Layer((4, 16, 16, 4096, 4096, 128), causal=True, extra="softcap"),

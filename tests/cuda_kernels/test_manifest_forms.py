@@ -20,6 +20,9 @@ def names(tmp_path, family, *lines):
         ("sm90", 128, 'options = "alibi"', "sm90_bf16_d128_128x128x64_alibi"),
         ("sm90", 576, "head_dim_v = 512", "sm90_bf16_d576v512_128x64x32"),
         ("float32", 64, "", "sm90_fp32_d64_128x64"),
+        ("float32", 64, 'tile = "64x64x64"', "sm90_fp32_d64_64x64"),
+        ("sm90", 32, 'options = "bias"', "sm90_bf16_d32_128x128x64_bias"),
+        ("decode", 576, "head_dim_v = 512", "sm90_decode_bf16_d576v512_16x32_s1"),
     ],
 )
 def test_served(tmp_path, family, head_dim, field, name):
@@ -34,6 +37,10 @@ def test_served(tmp_path, family, head_dim, field, name):
         ("sm90", 128, "head_dim_v = 512"),
         ("sm90", 512, 'tile = "64x64x64"'),
         ("float32", 64, "options = true"),
+        ("float32", 128, 'tile = "64x64x64"'),
+        ("sm90", 512, 'options = "bias"'),
+        ("decode", 384, "head_dim_v = 320"),
+        ("decode", 384, 'tile = "16x128x64"'),
     ],
 )
 def test_refused(tmp_path, capfd, family, head_dim, field):

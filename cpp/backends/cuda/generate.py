@@ -35,7 +35,7 @@ FIELDS = {
     "tile": Field(sizes(3), None),
     "pipeline": Field(one_of("qr", "qr_async"), None),
     "stages": Field(one_of(1, 2, 3, 4, 5, 6), None),
-    "options": Field(one_of(False, True, "softcap", "alibi"), None),
+    "options": Field(one_of(False, True, "softcap", "alibi", "bias"), None),
     "dropout": Field(one_of(False, True), None),
     "unaligned": Field(one_of(False, True), None),
 }

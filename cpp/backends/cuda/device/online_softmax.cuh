@@ -13,6 +13,9 @@ struct EarlierChains {
   Carry<float, 2> sum, reference;
 };
 
+// Adding this changes no number, so the compiler leaves the addition out.
+constexpr float kNoShift = -0.f;
+
 // Weights are about to be rounded to T. A step is `follow`, `rescale` and `exponentiate`.
 template <class T, ScoreForm kForm, bool kDropout>
 class OnlineSoftmax {
@@ -20,6 +23,9 @@ class OnlineSoftmax {
 
  public:
   FMHA_DEVICE explicit OnlineSoftmax(float scale) : scale_(kLogits ? 1 : scale) {}
+
+  // From now on, `follow` and `weigh` take each row's products to be greater by this.
+  FMHA_DEVICE void shift_rows(float first, float second) { shift_[0] = first, shift_[1] = second; }
 
   // Brings the accumulator to the last step's reference, which has seldom moved.
   template <int N>
@@ -34,7 +40,7 @@ class OnlineSoftmax {
   template <int N>
   FMHA_DEVICE void follow(const float (&s)[N], float bits = kHeadroomBits) {
     correction_[0] = correction_[1] = 1;
-    const float top[2] = {row_max(s, 0), row_max(s, 1)};
+    const float top[2] = {row_max(s, 0) + shift_[0], row_max(s, 1) + shift_[1]};
     if (!__any_sync(kAllLanes, growth(0, top[0]) > bits || growth(1, top[1]) > bits)) return;
     move_reference(0, top[0]);
     move_reference(1, top[1]);
@@ -56,7 +62,7 @@ class OnlineSoftmax {
   FMHA_DEVICE void weigh(const float (&s)[N], float (&weights)[N], float (&sums)[2]) const {
 #pragma unroll
     for (int i = kBegin; i < kEnd; ++i) {
-      weights[i] = weight(s[i], row_of(i));
+      weights[i] = weight(s[i], row_of(i), shift_[row_of(i)]);
       sums[row_of(i)] = column_of(i) == 0 ? weights[i] : sums[row_of(i)] + weights[i];
     }
   }
@@ -129,10 +135,10 @@ class OnlineSoftmax {
   FMHA_DEVICE float unit() const { return scale_ * kLog2E; }
   FMHA_DEVICE float growth(int row, float top) const { return (top - reference_[row]) * unit(); }
 
-  FMHA_DEVICE float weight(float score, int row) const {
+  FMHA_DEVICE float weight(float score, int row, float shift = kNoShift) const {
     const float reference = reference_[row] == -kInfinity ? 0 : reference_[row];
     return fast_exp2(kLogits ? fmaf(score - reference, unit(), -kLoweredBits)
-                             : fmaf(score, unit(), fmaf(-reference, unit(), -kLoweredBits)));
+                             : fmaf(score, unit(), fmaf(shift - reference, unit(), -kLoweredBits)));
   }
 
   FMHA_DEVICE void move_reference(int row, float own_top) {
@@ -146,6 +152,7 @@ class OnlineSoftmax {
   float reference_[2] = {-kInfinity, -kInfinity};
   float sum_[2] = {0, 0};  // this thread's columns only
   float correction_[2];
+  float shift_[2] = {kNoShift, kNoShift};
 };
 
 }  // namespace fmha::cuda

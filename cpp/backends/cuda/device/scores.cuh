@@ -117,20 +117,15 @@ FMHA_DEVICE void add_bias(Real (&s)[N], const T* bias, int64_t stride, const Row
   }
 }
 
-struct NoOwnBias {
-  FMHA_DEVICE bool operator()() const { return false; }
-};
-
 // Turns q.k products into logits. Hiding keys, those past the end too, is left to the caller.
 // `rows[r]` are the RowOptions of the thread's row r. `when_capped` sees the scores right after a
-// softcap. `adds_bias` may add the bias in a way of its own, and says whether it did.
-template <class Precision, class Places, class Real, int N, class Rows, class WhenCapped,
-          class AddsBias = NoOwnBias>
+// softcap.
+template <class Precision, class Places, class Real, int N, class Rows, class WhenCapped>
 FMHA_DEVICE void apply_options(Real (&s)[N], const Problem& p, const Rows& rows, ScoreKeys keys,
-                               WhenCapped when_capped, AddsBias adds_bias = {}) {
+                               WhenCapped when_capped) {
   using Steps = ScoreSteps<Precision>;
   const auto apply_bias = [&] {
-    if (adds_bias() || !present(p.bias)) return;
+    if (!present(p.bias)) return;
     with_floats(p.bias, [&](auto* bias) {
       add_bias<Steps, Places>(s, bias, p.bias.stride[3], rows, keys);
     });
@@ -183,6 +178,14 @@ FMHA_DEVICE void slope_products(float (&s)[N], float slope, const int (&nearest_
   for (int i = 0; i < N; ++i) {
     s[i] -= slope * ScoreSteps<Fast>::distance(nearest_keys[row_of(i)], column_of(i));
   }
+}
+
+// Half as much work, for keys that are all on one side of their rows. It leaves out the term of
+// the first key. `rise` is the slope, negated for keys to the right.
+template <int N>
+FMHA_DEVICE void ramp_products(float (&s)[N], float rise) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) s[i] = fmaf(rise, column_of(i), s[i]);
 }
 
 // What a softmax is given.

@@ -54,6 +54,8 @@ Outline::Outline(const fmha_problem& problem, const fmha_device_info* device) {
   piece_bytes = std::min(cuda::piece_bytes(a.k), cuda::piece_bytes(a.v));
   keys_differ = sequences > 1 && (present(a.kv_eff_lens) || present(a.seqstart_k) ||
                                   present(a.q_offset) || has_padding_mask(a));
+  const bool has_loose_bias = present(a.bias) && !has_plain_rows(a.bias);
+  loose_bias_bytes = has_loose_bias ? distinct_rows(a.bias) * a.bias.shape[3] * element_bytes : 0;
   multiprocessors = device->multiprocessors;
   features = problem.features & ~FMHA_LSE;  // which must not change the output's bits
 }

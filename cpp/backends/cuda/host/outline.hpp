@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "host/estimate.hpp"
+#include "host/launch.hpp"
 
 namespace fmha::cuda {
 
@@ -13,6 +14,17 @@ inline int piece_bytes(const fmha_tensor& t) {
   if (t.stride[3] != 1) return 2;
   const int64_t elements = t.shape[3] | t.stride[0] | t.stride[1] | t.stride[2];
   return 1 << std::countr_zero(uint64_t(2 * elements) | reinterpret_cast<uintptr_t>(t.data) | 8);
+}
+
+// Whether the rows of a 16-bit term are aligned, or will be once it has been uploaded.
+inline bool has_plain_rows(const fmha_tensor& t) {
+  return t.on_gpu ? has_aligned_rows(t) : t.shape[3] % 8 == 0;
+}
+
+inline double distinct_rows(const fmha_tensor& t) {
+  double rows = 1;
+  for (int axis = 0; axis < 3; ++axis) rows *= t.stride[axis] ? t.shape[axis] : 1;
+  return rows;
 }
 
 // A mask that a tile's rows share, or nearly, is little to read beside the keys.
@@ -38,6 +50,7 @@ struct Outline {
   int32_t piece_bytes;  // of k and v
   int32_t keys_differ;  // between sequences, by amounts that only the GPU may know
   int32_t multiprocessors;
+  float loose_bias_bytes;  // of a bias, unless it has plain rows
   uint32_t features;
 };
 

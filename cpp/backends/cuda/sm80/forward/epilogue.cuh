@@ -48,13 +48,14 @@ struct WarpResults {
   Partial softmax[kWarps][2][8];
 };
 
-// Joins them through shared memory that is no longer in use. Each warp stores some channels.
-template <class T, int kWarps, int N>
+// Joins them through shared memory that is no longer in use. Warp w holds part w % kParts of the
+// channels, and stores a share of that.
+template <class T, int kParts, int kWarps, int N>
 FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
                                 WarpResults<kWarps, N>& results, const float (&out)[N],
                                 const Partial (&softmax)[2]) {
-  constexpr int kShare = N / kWarps;
-  const int warp = threadIdx.x / 32;
+  constexpr int kJoined = kWarps / kParts, kShare = N / kJoined;
+  const int warp = threadIdx.x / 32, part = warp % kParts, share = warp / kParts;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if (8 * half >= work.rows) break;
@@ -69,18 +70,18 @@ FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     if (8 * half >= work.rows) break;
-    Partial parts[kWarps];
+    Partial parts[kJoined];
 #pragma unroll
-    for (int w = 0; w < kWarps; ++w) {
-      parts[w] = results.softmax[w][half][first_row()];
+    for (int w = 0; w < kJoined; ++w) {
+      parts[w] = results.softmax[w * kParts + part][half][first_row()];
       total[half].reference = fmaxf(total[half].reference, parts[w].reference);
     }
 #pragma unroll
-    for (int w = 0; w < kWarps; ++w) {
+    for (int w = 0; w < kJoined; ++w) {
       const float factor = total[half].add(parts[w]);
 #pragma unroll
       for (int i = 2 * half; i < kShare; i += 4) {
-        const float2 pair = results.out[w][(warp * kShare + i) / 2][lane()];
+        const float2 pair = results.out[w * kParts + part][(share * kShare + i) / 2][lane()];
         joined[i] += factor * pair.x;
         joined[i + 1] += factor * pair.y;
       }
@@ -93,7 +94,7 @@ FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
     if (!join_cluster(params.partition, work, reinterpret_cast<Result&>(results), joined, total))
       return;
   }
-  store_rows<T>(params, work, 0, 2 * warp * kShare, joined, total);
+  store_rows<T>(params, work, 0, 2 * (part * N + share * kShare), joined, total);
 }
 
 }  // namespace fmha::cuda::sm80::forward

@@ -1,5 +1,5 @@
 // Attention on mma.sync. The warps of a block share out its rows or, when there are only 16 of
-// those, its keys. Tiles of k and v arrive in turn through a ring in shared memory.
+// those, its keys, and the channels of wide values. Tiles of k and v arrive in turn through a ring in shared memory.
 #pragma once
 
 #include "device/online_softmax.cuh"
@@ -16,6 +16,7 @@ struct Shape {
   int d, dv;
   int rows, keys;  // in a tile
   int warps;
+  int parts;     // warps that take the same keys, and each a part of v's channels
   int stages;    // buffers for each of k and v
   bool options;  // if not: a positive scale, and no pages, mask, bias, ALiBi or softcap
   bool dropout;
@@ -29,7 +30,8 @@ class Kernel {
   static constexpr Pages kPages = kOptions ? Pages::kMaybe : Pages::kNever;
   static constexpr bool kSharesKeys = kRows == 16;
   static constexpr int kWarpRows = kSharesKeys ? 16 : kRows / kWarps;
-  static constexpr int kWarpKeys = kSharesKeys ? kKeys / kWarps : kKeys;
+  static constexpr int kParts = kShape.parts, kWarpDimV = kDimV / kParts;
+  static constexpr int kWarpKeys = kSharesKeys ? kKeys * kParts / kWarps : kKeys;
   static constexpr int M = kWarpRows / 16;
   // Many such blocks share a multiprocessor, so each has fewer registers.
   static constexpr bool kIsLean = kSharesKeys || (kRows == 64 && kStages == 1 && !kOptions);
@@ -42,7 +44,7 @@ class Kernel {
   using QueryTile = Tile<kRows, kDim>;
   using KeyTile = Tile<kKeys, kDim>;
   using ValueTile = Tile<kKeys, kDimV>;
-  using Results = WarpResults<kWarps, kDimV / 2>;
+  using Results = WarpResults<kWarps, kWarpDimV / 2>;
   using Softmax =
       OnlineSoftmax<T, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, kShape.dropout>;
   using Scores = float[M][kWarpKeys / 2];
@@ -71,7 +73,8 @@ class Kernel {
       : params_(params), p_(params.problem), work_(work), memory_(memory) {}
 
   static FMHA_DEVICE int warp_row() { return kSharesKeys ? 0 : threadIdx.x / 32 * kWarpRows; }
-  static FMHA_DEVICE int warp_key() { return kSharesKeys ? threadIdx.x / 32 * kWarpKeys : 0; }
+  static FMHA_DEVICE int warp_key() { return kSharesKeys ? threadIdx.x / 32 / kParts * kWarpKeys : 0; }
+  static FMHA_DEVICE int warp_channel() { return threadIdx.x / 32 % kParts * kWarpDimV; }
 
   FMHA_DEVICE Row own_row(int m, int half) const {
     return work_.row(params_.partition, warp_row() + 16 * m + 8 * half + first_row());
@@ -94,7 +97,7 @@ class Kernel {
   // also loads them itself, and need not wait for the others.
   static FMHA_DEVICE void await_tile() {
     await_copies<2 * kStages - 2>();
-    if constexpr (kSharesKeys) {
+    if constexpr (kSharesKeys && kParts == 1) {
       __syncwarp();
     } else {
       __syncthreads();
@@ -129,7 +132,7 @@ class Kernel {
 
   FMHA_DEVICE void attend() {
     prepare();
-    EarlierChains<kDimV / 2> earlier[M];
+    EarlierChains<kWarpDimV / 2> earlier[M];
     int stage = 0;
     in_chains<kKeys / kWarpKeys * kChainTerms<T>>(
         work_.keys.begin, work_.keys.end,
@@ -229,7 +232,7 @@ class Kernel {
         const float* pair = &weights[i / 4][8 * step + i % 4 * 2];
         left[i / 4][i % 4] = pack<T>(pair[0], pair[1]);
       }
-      values.template multiply<T>(out_, left, warp_key(), step);
+      values.template multiply<T>(out_, left, warp_key(), step, warp_channel());
     }
   }
 
@@ -240,7 +243,7 @@ class Kernel {
                                   {softmax_[m].reference(1), softmax_[m].sum(1)}};
       if constexpr (kSharesKeys) {
         __syncthreads();
-        join_and_store<T>(params_, work_, *reinterpret_cast<Results*>(memory), out_[m], softmax);
+        join_and_store<T, kParts>(params_, work_, *reinterpret_cast<Results*>(memory), out_[m], softmax);
       } else {
         store_rows<T>(params_, work_, warp_row() + 16 * m, 0, out_[m], softmax);
       }
@@ -256,7 +259,7 @@ class Kernel {
   RowOptions<float> options_[2];
   uint32_t shown_[2][(kWarpKeys + 31) / 32];
   Softmax softmax_[2] = {Softmax(p_.scale_f32), Softmax(p_.scale_f32)};
-  float out_[M][kDimV / 2] = {};
+  float out_[M][kWarpDimV / 2] = {};
   static_assert(M <= 2);
 };
 

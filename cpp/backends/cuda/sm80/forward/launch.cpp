@@ -11,7 +11,8 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows) {
   const float terms = o.features & FMHA_BIAS                     ? 1.5
                       : o.features & (FMHA_ALIBI | FMHA_SOFTCAP) ? 1.2
                                                                  : 1;
-  const float size = terms * kernel->tile[1] / 64;
+  const bool repeats_scores = kernel->head_dim_v > 256;  // in two warps
+  const float size = terms * kernel->tile[1] / 64 * (repeats_scores ? 1.6f : 1);
   Pace pace{.launch = 1550,
             .job = 2700 + 2.5f * channels,
             .step = 0,

@@ -22,14 +22,15 @@ from split_kv.functions import combine
 BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
 FEATURES = ("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE")
 OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP", "PAGED")
+WIDEST = {"mma": (256, 256), "decode": (576, 512)}
 
 
-def head_dims(instance: Instance) -> tuple[int, int]:
+def head_dims(instance: Instance, widest: tuple[int, int]) -> tuple[int, int]:
     dim = instance["head_dim"]
     dims = {"head_dim": dim, "head_dim_v": instance["head_dim_v"] or dim}
-    for field, value in dims.items():
-        if not value or value % 32 or value > 256:
-            raise instance.error(field, "expected a multiple of 32, up to 256")
+    for (field, value), most in zip(dims.items(), widest, strict=True):
+        if not value or value % 32 or value > most:
+            raise instance.error(field, f"expected a multiple of 32, up to {most}")
     return dim, dims["head_dim_v"]
 
 
@@ -37,7 +38,7 @@ def attention(
     instance: Instance, arch: str, label: str, default_tile: tuple[int, int], options: bool
 ) -> Kernel:
     require_16_bits(instance)
-    dtype, (dim, dim_v) = instance["dtype"], head_dims(instance)
+    dtype, (dim, dim_v) = instance["dtype"], head_dims(instance, WIDEST[label])
     rows, keys = (instance["tile"] or default_tile)[:2]
     stages = instance["stages"] or (2 if instance["pipeline"] == "qr_async" else 1)
     shared = tile_bytes(rows, dim) + stages * (tile_bytes(keys, dim) + tile_bytes(keys, dim_v))
@@ -63,6 +64,7 @@ def attention(
         rows=rows,
         keys=keys,
         warps=warps,
+        parts=2 if dim_v > 256 else 1,
         stages=stages,
         options=options,
         dropout=dropout,
@@ -97,9 +99,14 @@ def many_rows(instance: Instance, arch: str) -> Kernel:
 
 
 def decode(instance: Instance, arch: str) -> Kernel:
-    if instance["tile"] and instance["tile"][:2] not in ((16, 64), (16, 128)):
-        raise instance.error("tile", "a decode tile is 16 rows by 64 or 128 keys")
-    kernel = attention(instance, arch, "decode", default_tile=(16, 64), options=True)
+    _, dim_v = head_dims(instance, WIDEST["decode"])
+    if dim_v > 256 and dim_v % 128:
+        raise instance.error("head_dim_v", "above 256, expected 384 or 512")
+    # Wide values would overfill a warp's registers, so two warps share them, and the same keys.
+    keys = (32, 64) if dim_v > 256 else (64, 128)
+    if instance["tile"] and instance["tile"][:2] not in ((16, keys[0]), (16, keys[1])):
+        raise instance.error("tile", "a decode tile is 16 rows by {} or {} keys".format(*keys))
+    kernel = attention(instance, arch, "decode", default_tile=(16, keys[0]), options=True)
     # Its stores are too narrow to use the bus well, but they are few.
     return replace(kernel, writes_to_host=True)
 

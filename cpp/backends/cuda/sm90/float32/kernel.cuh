@@ -1,8 +1,8 @@
 // float32 attention on wgmma, at float32's accuracy. Tiles of k and v take turns in two buffers:
 // while the tensor cores work on one, the block splits the next into its parts.
 //
-// Each of two warpgroups has 64 rows. But a wide head comes in two chunks of channels, and then
-// they have the same rows, and half of each chunk.
+// Each warpgroup has 64 rows. But a wide head comes in two chunks of channels, and then two
+// warpgroups have the same rows, and half of each chunk.
 #pragma once
 
 #include "device/chains.cuh"
@@ -17,9 +17,9 @@ using split_kv::Params;
 using split_kv::Row;
 using split_kv::Work;
 
-template <int kChunkChannels, int kChunks>
+template <int kChunkChannels, int kChunks, int kGroups>
 class Kernel {
-  static constexpr int kGroups = kThreads / 128, kKeys = kGroupRows, kScores = kKeys / 2;
+  static constexpr int kThreads = 128 * kGroups, kKeys = kGroupRows, kScores = kKeys / 2;
   static constexpr bool kSharesRows = kChunks > 1;
   static constexpr int kOwnChannels = kChunkChannels / kChunks;  // of a chunk
   static constexpr int kOutputs = kOwnChannels / 2;
@@ -30,7 +30,7 @@ class Kernel {
   struct Shared {
     Tile q[kGroups];  // by warpgroup, or by chunk
     Tile buffers[2];
-    float4 scores[kSharesRows ? kThreads / 32 : 1][kScores / 4][32];
+    float4 scores[kSharesRows ? kThreads / 32 : 1][kSharesRows ? kScores / 4 : 1][32];
     Work work;
   };
 
@@ -49,7 +49,7 @@ class Kernel {
     split_kv::trim_to_mask(params, shared.work);
     Kernel block(params, shared);
     block.prepare();
-    const bool has_rows = kSharesRows || block.group_ * kGroupRows < shared.work.rows;
+    const bool has_rows = kGroups == kChunks || block.group_ * kGroupRows < shared.work.rows;
     has_rows ? block.attend() : block.only_load();
   }
 
@@ -98,7 +98,7 @@ class Kernel {
 
   FMHA_DEVICE void prepare() {
     fetch(work_.keys.begin, 0);
-    Arriving<kChunkChannels> queries[kGroups];
+    Arriving<kChunkChannels, kThreads> queries[kGroups];
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
       const int row = kSharesRows ? 0 : i * kGroupRows,
@@ -313,7 +313,7 @@ class Kernel {
   Shared& shared_;
   const int group_;
   const bool in_pieces_;
-  Arriving<kChunkChannels> arriving_;
+  Arriving<kChunkChannels, kThreads> arriving_;
   Partial softmax_[2] = {Partial::empty(), Partial::empty()};  // of this thread's columns
   float out_[kChunks][kOutputs] = {};
 };

@@ -5,6 +5,9 @@ namespace fmha::cuda::sm90::float32 {
 namespace {
 
 Pace pace_of(const fmha_kernel* kernel, const Outline&, float rows) {
+  if (const float blocks = function_of(kernel).resident_blocks; blocks > 1) {
+    return {.launch = 2300, .job = 5000, .step = 2650, .lone_step = 6000, .jobs_at_once = blocks};
+  }
   const float step = kernel->head_dim > 128 ? 10500
                      : rows > 64            ? 950 + 50 * kernel->head_dim
                                             : 600 + 40 * kernel->head_dim;

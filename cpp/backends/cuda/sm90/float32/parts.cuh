@@ -5,7 +5,7 @@
 
 namespace fmha::cuda::sm90::float32 {
 
-constexpr int kParts = 3, kThreads = 256;
+constexpr int kParts = 3;
 
 // The parts of two neighbours, the largest first. The first two stay finite, so that an infinity
 // meets only the first part of the other factor, and no zero or opposite sign in the rest.
@@ -44,7 +44,7 @@ template <int kChannels>
 using PartsOfTile = uint8_t[kParts][2 * kGroupRows * kChannels];
 
 // The same rows on their way there, in the registers of the whole block.
-template <int kChannels>
+template <int kChannels, int kThreads>
 class Arriving {
  public:
   // `row_at(r)` is the address of a row before `rows`. What lies past the tensor becomes zero.

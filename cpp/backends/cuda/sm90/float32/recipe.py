@@ -13,15 +13,19 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         raise instance.error("dtype", 'this family takes "fp32"')
     if (dim := instance["head_dim"]) not in (64, 128, 256):
         raise instance.error("head_dim", "expected 64, 128 or 256")
-    rows, chunks = (64, 2) if dim > 128 else (128, 1)
-    scores = WARP_SCORE_BYTES * (8 if chunks > 1 else 1)
+    if instance["tile"] and (dim, instance["tile"]) != (64, (64, KEYS, 64)):
+        raise instance.error("tile", 'the only choice is "64x64x64", with head_dim = 64')
+    chunks, groups = 2 if dim > 128 else 1, 1 if instance["tile"] else 2
+    rows = 64 * groups // chunks
+    scores = 8 * WARP_SCORE_BYTES if chunks > 1 else 512
     attend = Function(
         name=f"{arch}_fp32_d{dim}_{rows}x{KEYS}",
         header="sm90/float32/kernel.cuh",
-        body=f"sm90::float32::Kernel<{dim // chunks}, {chunks}>",
-        threads=256,
-        resident_blocks=1,
-        shared_bytes=4 * KEYS * dim // chunks * PART_BYTES + scores + 256,
+        body=f"sm90::float32::Kernel<{dim // chunks}, {chunks}, {groups}>",
+        threads=128 * groups,
+        # Small blocks hide each other's start and end, which are most of a short sequence's time.
+        resident_blocks=3 if groups == 1 else 1,
+        shared_bytes=(groups + 2) * KEYS * dim // chunks * PART_BYTES + scores + 256,
     )
     return Kernel(
         name=attend.name,
@@ -36,7 +40,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     )
 
 
-UNUSED_FIELDS = ("head_dim_v", "tile", "pipeline", "stages", "options", "dropout")
+UNUSED_FIELDS = ("head_dim_v", "pipeline", "stages", "options", "dropout")
 RECIPES = [
     Recipe(family="float32", op="attention", archs=("sm90",), kernel=kernel, refuses=UNUSED_FIELDS)
 ]

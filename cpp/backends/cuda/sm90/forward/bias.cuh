@@ -1,52 +1,53 @@
-// A warp's 16 rows of a step's bias, brought through its staging memory while the products run.
-// Read straight into a fragment, each load would touch eight rows and keep the cache busy.
-//
-// This is for a bias of q's dtype with aligned rows.
+// For a kernel whose only score option is a bias: the copy engine brings each step's tile of it,
+// ahead of time, through a ring of its own.
 #pragma once
 
-#include "sm80/shared/instructions.cuh"
 #include "sm90/forward/layout.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
-// The sequence's last keys must make a whole 16-byte piece, so that nothing past them is read.
-template <class L>
-FMHA_DEVICE bool stages_bias(const Params& params, const Job& job, int first_key) {
-  if (!L::kStagesBias || !params.stages_bias) return false;
-  return uniform(job.kv_len % 8 == 0 || first_key + L::kKeys <= job.kv_len);
-}
+constexpr int kBiasPanelBytes = kGroupRows * kPanelRowBytes;
 
+// If so, only one row of each panel is copied.
+FMHA_DEVICE bool rows_share_bias(const Params& params) { return params.bias.box_rows == 1; }
+
+// In the loading warp, where lane g has warpgroup g's step.
 template <class L>
-FMHA_DEVICE void fetch_bias(const Problem& p, const Job& job, int warp_row, int first_key,
-                            uint32_t staging) {
-  const int own_row = lane() / 8, piece = lane() % 8, key = first_key + 8 * piece;
-  const auto* origin =
-      static_cast<const uint16_t*>(p.bias.data) + offset_of(p.bias, job.sequence, job.head) + key;
-  wait_for_stores();
+FMHA_DEVICE void load_bias(const Params& params, typename L::Shared& shared, Cursor<kBiasSlots> at,
+                           const Job& job, uint32_t step) {
+  Barrier& filled = shared.bias_ring.filled[at.slot];
+  const bool is_wanted = lane() < L::kGroups && step & kVisible;
+  const int groups = __popc(__ballot_sync(kAllLanes, is_wanted));
+  shared.bias_ring.wait_until_free(at);
+  if (lane() == 0) filled.arrive_expecting(groups * params.bias.box_rows * 2 * L::kKeys);
   __syncwarp();
-#pragma unroll 1
-  for (int row = own_row; row < kWarpRows; row += 4) {
-    const uint16_t* from = origin + min(warp_row + row, job.end_row - 1) * p.bias.stride[2];
-    const uint32_t to = staging + row * kPanelRowBytes + (piece ^ row % 8) * 16;
+  if (is_wanted) {
+    const int row = job.first_row + lane() * kGroupRows;
+    const Coordinates rows(params.bias, {job.sequence, job.head, rows_share_bias(params) ? 0 : row,
+                                         job.end_row - row});
+    const uint32_t to = shared_address(shared.bias[at.slot][lane()]);
 #pragma unroll
-    for (int panel = 0; panel < L::kKeys / 64; ++panel) {
-      sm80::copy_async(to + panel * kStagedPanelBytes, from + 64 * panel,
-                       key + 64 * panel < job.kv_len);
+    for (int key = 0; key < L::kKeys; key += kPanelChannels) {
+      load_panel(params.bias, rows, (step >> kTileShift) * L::kKeys + key,
+                 to + key / kPanelChannels * kBiasPanelBytes, filled);
     }
   }
-  sm80::commit_copies();
+  __syncwarp();
 }
 
+// From products to logits. `tile` is the warpgroup's.
 template <class T, int N>
-FMHA_DEVICE void add_fetched_bias(float (&s)[N], uint32_t staging) {
-  sm80::await_copies<0>();
-  __syncwarp();
+FMHA_DEVICE void scale_and_add_bias(float (&s)[N], const Params& params, uint32_t tile) {
+  const int row = rows_share_bias(params) ? 0 : threadIdx.x / 32 % 4 * kWarpRows + lane() % 16;
 #pragma unroll
   for (int block = 0; block < N / 8; ++block) {
     uint32_t pairs[4];
-    sm80::load_matrices(pairs, staging + block / 4 * kStagedPanelBytes + matrix_offset(block % 4));
+    load_block(pairs, tile + block / 4 * kBiasPanelBytes + matrix_offset(block % 4, row));
 #pragma unroll
-    for (int i = 0; i < 8; ++i) s[8 * block + i] += widen(T{uint16_t(pairs[i / 2] >> i % 2 * 16)});
+    for (int i = 0; i < 8; ++i) {
+      const float term = widen(T{uint16_t(pairs[i / 2] >> i % 2 * 16)});
+      s[8 * block + i] = fmaf(s[8 * block + i], params.problem.scale_f32, term);
+    }
   }
 }
 

@@ -20,12 +20,14 @@ FMHA_DEVICE void set_up(const Params& params, typename L::Shared& shared) {
       for (Barrier& barrier : shared.delivered) barrier.init(32);
       for (Barrier& barrier : shared.collected) barrier.init(1);
     }
+    if constexpr (L::kCopiesBias) shared.bias_ring.init(arrivals_of(4 * L::kGroups));
     shared.ring.init(arrivals_of(4 * L::kGroups), L::kAligned ? arrivals_of(1) : 32 * L::kLoaders);
   } else if (L::kAligned && threadIdx.x == 32) {
     prefetch_map(params.q);
     prefetch_map(params.k);
     prefetch_map(params.v);
     prefetch_map(params.out);
+    if constexpr (L::kCopiesBias) prefetch_map(params.bias);
   }
   L::kBlocks > 1 ? sync_cluster() : __syncthreads();
 }

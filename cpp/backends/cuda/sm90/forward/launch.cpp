@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <numeric>
 
+#include "sm90/forward/bias_map.hpp"
 #include "sm90/forward/pace.hpp"
 #include "sm90/forward/params.hpp"
 
 namespace fmha::cuda::sm90::forward {
 namespace {
 
-enum Functions { kAttend, kCombine, kPackMask, kAttendToSplit };
+enum Functions { kAttend, kCombine, kPackMask, kAttendToSplit, kAlignBias };
 
 // Fewer rows to a copy would leave the copy engine behind the tensor cores.
 constexpr int kSmallestBox = 8;
@@ -36,7 +37,8 @@ int box_rows(const fmha_attention& a, int keys) {
 
 // For a kernel that always applies one option.
 int32_t accept_lone_option(const fmha_kernel* kernel, const fmha_attention& a, fmha_message* why) {
-  if (kernel->features & FMHA_BIAS) return 1;
+  if (has_all_options(kernel)) return 1;
+  if (copies_bias(kernel)) return accept_bias(a, why);
   if (kernel->features & FMHA_SOFTCAP && !(a.softcap >= 1e-30 && a.softcap <= kWidestFastCap)) {
     return FMHA_DECLINE(why, "is only for calls with a softcap from 1e-30 to %g", kWidestFastCap);
   }
@@ -70,10 +72,12 @@ Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
   const float partial_bytes = 4.f * o.sequences * o.heads * o.longest * o.dv;
   load.bytes /= blocks_of(kernel);
   load.partial_bytes = partial_bytes / blocks_of(kernel);
-  const Division division = quickest_division(load, pace, workers);
-  const bool fits =
-      division.splits * partial_bytes <= kMostPartialBytes && o.longest <= kMostSplitRows;
-  return fits || division.splits == 1 ? division : Division{1, time_of(load, pace, workers, 1)};
+  // A mask may leave many splits nothing to do, so there must be more of them.
+  Load expected = load;
+  if (o.features & FMHA_MASK) expected.mean_steps /= 2;
+  int splits = quickest_division(expected, pace, workers).splits;
+  if (splits * partial_bytes > kMostPartialBytes || o.longest > kMostSplitRows) splits = 1;
+  return {splits, time_of(load, pace, workers, splits)};
 }
 
 template <Copies kCopies>
@@ -96,8 +100,10 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
   params.tickets = nullptr;
   if (cluster == 1 && params.job_limit > workers)
     FMHA_TRY(find_tickets(call, params.tickets, error));
-  const fmha_tensor& bias = params.problem.bias;
-  params.stages_bias = bias.dtype == a.q.dtype && bias.stride[3] == 1 && has_aligned_rows(bias);
+  if (copies_bias(kernel)) {
+    FMHA_TRY(
+        map_bias(function_of(kernel, kAlignBias), params.problem.bias, params.bias, call, error));
+  }
   params.mask = {};
   if (present(a.mask) && params.job_limit && a.max_kv_len) {
     FMHA_TRY(pack_mask(function_of(kernel, kPackMask), params.problem, tile_keys(kernel),

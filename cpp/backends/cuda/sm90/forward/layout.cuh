@@ -24,6 +24,7 @@ enum StepFlag : uint32_t {
   kVisible = 4,  // some row sees some key
   kEdge = 8,     // the window or the length hides some
   kMasked = 16,  // the mask hides some
+  kDiagonal = kMasked,  // in an ALiBi kernel, which has no mask: some row's nearest key is here
   kStop = 32,
   kTakeBack = 64,   // first, the earlier chains join the accumulator
   kSetAside = 128,  // then it is emptied for the next chain
@@ -33,8 +34,10 @@ constexpr int kTileShift = 8;
 // Warps are never this many jobs apart, since every job takes two slots of the ring.
 constexpr int kJobsKept = 16;
 
+constexpr int kBiasSlots = 2;
+
 // The score options that a kernel has code for.
-enum class Options { kNone, kAll, kSoftcap, kAlibi };
+enum class Options { kNone, kAll, kSoftcap, kAlibi, kBias };
 
 // recipe.py chooses the numbers.
 struct Shape {
@@ -44,13 +47,12 @@ struct Shape {
   int keys, depth;    // a tile's rows, and the channels in a panel of q or k
   int slots;          // tiles in the ring
   int staged;         // panels of output that each warp can hold in shared memory
-  int staging_bytes;  // for those, or for a step's bias or exchange
+  int staging_bytes;  // for those, or for a step's exchange
   int early_scores;   // how many of a thread's scores are exponentiated under the product with v
   bool q_in_registers;
   Options options;
   bool dropout;
   bool splits;  // if so, it leaves its results to be combined
-  bool stages_bias;
   bool aligned;  // if not, warps copy the rows in place of the copy engine
 };
 
@@ -64,9 +66,11 @@ struct Layout {
   static constexpr Options kOptions = kShape.options;
   static constexpr bool kAllOptions = kOptions == Options::kAll;
   static constexpr bool kHasAlibi = kAllOptions || kOptions == Options::kAlibi;
+  static constexpr bool kCopiesBias = kOptions == Options::kBias;
+  static constexpr bool kHasBias = kAllOptions || kCopiesBias;
   static constexpr bool kHasMask = kOptions != Options::kAlibi;
   static constexpr bool kDropout = kShape.dropout, kAligned = kShape.aligned;
-  static constexpr bool kSplits = kShape.splits, kStagesBias = kShape.stages_bias;
+  static constexpr bool kSplits = kShape.splits;
   static constexpr int kBlocks = kShape.blocks, kLoaders = kAligned ? 1 : 3;
   // Shared memory holds whole panels, of which the products may use a part.
   static constexpr int kHeldD = (kD + kDepth - 1) / kDepth * kDepth;
@@ -75,7 +79,12 @@ struct Layout {
   static constexpr int kStagingBytes = kShape.staging_bytes;
   static_assert(kSlots <= kJobsKept / 2);
 
-  struct Shared {
+  struct BiasTiles {
+    uint8_t bias[kBiasSlots][kGroups][2 * kGroupRows * kKeys];
+  };
+  struct NoBiasTiles {};
+
+  struct Shared : std::conditional_t<kCopiesBias, BiasTiles, NoBiasTiles> {
     uint8_t q[kGroups][2 * kGroupRows * kHeldD];
     uint8_t tiles[kSlots][kSlotBytes];
     uint8_t staging[4 * kGroups][kStagingBytes];
@@ -83,6 +92,7 @@ struct Layout {
     uint32_t steps[kSlots][kGroups];  // tile << kTileShift | flags
 
     Ring<kSlots> ring;
+    Ring<kBiasSlots> bias_ring;
     Barrier q_filled[kGroups], q_drained[kGroups];
     Barrier job_wanted, job_ready;
     Barrier delivered[4 * kGroups], collected[4 * kGroups];  // see exchange.cuh

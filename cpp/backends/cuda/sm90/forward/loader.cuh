@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/chains.cuh"
+#include "sm90/forward/bias.cuh"
 #include "sm90/forward/tiles.cuh"
 #include "sm90/shared/gather.cuh"
 
@@ -22,7 +23,7 @@ class Loader {
     for (uint32_t number = 0;; ++number) {
       shared_.job_ready.wait(number);
       const Job& job = shared_.jobs[number % kJobsKept];
-      if (job.end_row == 0) return step(kFirst | kStop, nothing());
+      if (job.end_row == 0) return step(job, kFirst | kStop, nothing());
       run_job(job);
     }
   }
@@ -44,7 +45,7 @@ class Loader {
         asked = true;
       }
       const bool any = tile < tiles.end, last = next >= tiles.end;
-      step(any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
+      step(job, any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
                : kFirst | kLast,
            any ? piece_of(job, kv_head, tile * L::kKeys + piece_row_, tiles.first_key) : nothing());
       if (last) return;
@@ -72,7 +73,7 @@ class Loader {
             job.kv_len - key};
   }
 
-  FMHA_DEVICE void step(uint32_t order, Rows piece) {
+  FMHA_DEVICE void step(const Job& job, uint32_t order, Rows piece) {
     const auto k_slot = cursor_.advance();
     shared_.ring.wait_until_free(k_slot);
     if (warp_ == 0 && lane() < L::kGroups) shared_.steps[k_slot.slot][lane()] = order;
@@ -90,6 +91,7 @@ class Loader {
       gather<L::kHeldDv>(v_slot.slot, params_.problem.v, params_.piece_bytes.v, previous_);
     }
     previous_ = piece;
+    if constexpr (L::kCopiesBias) load_bias<L>(params_, shared_, bias_cursor_.advance(), job, order);
   }
 
   template <int kChannels, int kPanel>
@@ -124,6 +126,7 @@ class Loader {
   typename L::Shared& shared_;
   const int warp_, piece_row_;
   Cursor<L::kSlots> cursor_;
+  Cursor<kBiasSlots> bias_cursor_;
   Rows previous_ = nothing();
 };
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device/masking.cuh"
-#include "device/scores.cuh"
-#include "sm90/forward/bias.cuh"
+#include "device/online_softmax.cuh"
+#include "sm90/forward/layout.cuh"
 #include "sm90/shared/packed_mask.cuh"
 
 namespace fmha::cuda::sm90::forward {
@@ -11,7 +11,7 @@ namespace fmha::cuda::sm90::forward {
 template <class L>
 class Logits {
  public:
-  static constexpr ScoreForm kForm = L::kAllOptions ? ScoreForm::kLogits : ScoreForm::kProducts;
+  static constexpr ScoreForm kForm = L::kHasBias ? ScoreForm::kLogits : ScoreForm::kProducts;
 
   // Of what `apply` leaves as products.
   static FMHA_DEVICE float scale(const Problem& p) {
@@ -32,12 +32,19 @@ class Logits {
     }
   }
 
-  // Called before the products are ready, to hide the wait for memory.
-  FMHA_DEVICE void prefetch(const Params& params, const Job& job, int row, uint32_t step,
-                            uint32_t staging) const {
-    if (const int first_key = (step >> kTileShift) * L::kKeys;
-        stages_bias<L>(params, job, first_key)) {
-      fetch_bias<L>(params.problem, job, row - first_row(), first_key, staging);
+  // Called before the products are ready, to hide the waits for memory.
+  template <bool kSteady>
+  FMHA_DEVICE void prepare(auto& softmax, const Params& params, const Job& job, int row,
+                           uint32_t step) {
+    if constexpr (L::kOptions == Options::kAlibi && kSteady) {
+      const int first = nearest_key(job, row, step), second = nearest_key(job, row + 8, step);
+      float terms[] = {first > 0 ? slope_ : -slope_, 0, 0};
+      terms[1] = -terms[0] * first, terms[2] = -terms[0] * second;
+      pin(terms);
+      rise_ = terms[0];
+      softmax.shift_rows(terms[1], terms[2]);
+    } else if constexpr (L::kOptions == Options::kAlibi) {
+      softmax.shift_rows(kNoShift, kNoShift);
     }
     if (!L::kHasMask || !(step & kMasked)) return;
     // A quad's lanes share out its two rows.
@@ -45,25 +52,21 @@ class Logits {
         "prefetch.global.L1 [%0];" ::"l"(mask_words(params.mask, job, row + lane() % 2 * 8, step)));
   }
 
+  // A kernel that copies its bias has already added it.
+  template <bool kSteady>
   FMHA_DEVICE void apply(float (&s)[L::kKeys / 2], const Params& params, const Job& job, int row,
-                         uint32_t step, uint32_t staging) const {
+                         uint32_t step) const {
     const Problem& p = params.problem;
     const int first_key = (step >> kTileShift) * L::kKeys;
     if constexpr (L::kOptions == Options::kSoftcap) {
       cap_products(s, p);
+    } else if constexpr (L::kOptions == Options::kAlibi && kSteady) {
+      ramp_products(s, rise_);
     } else if constexpr (L::kOptions == Options::kAlibi) {
-      const int key = first_key + first_column();
-      slope_products(s, slope_,
-                     {position_of(job, row).nearest_key() - key,
-                      position_of(job, row + 8).nearest_key() - key});
+      slope_products(s, slope_, {nearest_key(job, row, step), nearest_key(job, row + 8, step)});
     } else if constexpr (L::kAllOptions) {
-      apply_options<Fast, InFragment>(
-          s, p, options_, {.first = first_key + first_column(), .end = job.kv_len}, [] {},
-          [&] {
-            const bool is_staged = stages_bias<L>(params, job, first_key);
-            if (is_staged) add_fetched_bias<typename L::T>(s, staging);
-            return is_staged;
-          });
+      apply_options<Fast, InFragment>(s, p, options_,
+                                      {.first = first_key + first_column(), .end = job.kv_len});
     }
     if (L::kHasMask && step & kMasked) {
       uint32_t shown[2][kWords];
@@ -84,13 +87,18 @@ class Logits {
  private:
   static constexpr int kWords = L::kKeys / 32;
 
+  // Counted from the thread's first key in this step.
+  static FMHA_DEVICE int nearest_key(const Job& job, int row, uint32_t step) {
+    return position_of(job, row).nearest_key() - int(step >> kTileShift) * L::kKeys - first_column();
+  }
+
   static FMHA_DEVICE const uint32_t* mask_words(const PackedMask& mask, const Job& job, int row,
                                                 uint32_t step) {
     return words_of<kWords>(mask, plane_of(mask, job.sequence, job.head), row, step >> kTileShift);
   }
 
   RowOptions<float> options_[2];
-  float slope_;
+  float slope_, rise_;
 };
 
 }  // namespace fmha::cuda::sm90::forward

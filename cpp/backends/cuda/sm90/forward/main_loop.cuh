@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/dropout.cuh"
+#include "sm90/forward/bias.cuh"
 #include "sm90/forward/epilogue.cuh"
 #include "sm90/forward/exchange.cuh"
 #include "sm90/forward/logits.cuh"
@@ -45,7 +46,7 @@ class Consumer {
       if (step & kFirst) begin_job();
       if (step & kVisible) {
         has_weights ? run_step<kScoresAndValues>() : run_step<kScoresOnly>();
-        if constexpr (!L::kAllOptions) {
+        if constexpr (!L::kHasBias) {
           while (is_steady(step_)) run_step<kSteady>();
         }
       } else {
@@ -72,7 +73,8 @@ class Consumer {
   static constexpr bool kClosesEarly = kMeansCanOverflow<T> && L::kBlocks == 1;
 
   static FMHA_DEVICE bool is_steady(uint32_t step) {
-    return (step & (kFirst | kVisible | kTakeBack | kSetAside)) == kVisible;
+    constexpr uint32_t kBent = L::kOptions == Options::kAlibi ? kDiagonal : 0;
+    return (step & (kFirst | kVisible | kTakeBack | kSetAside | kBent)) == kVisible;
   }
 
   FMHA_DEVICE const Job& job() const { return shared_.jobs[(jobs_begun_ - 1) % kJobsKept]; }
@@ -85,7 +87,6 @@ class Consumer {
 
   // `uniform` stops the address being worked out ahead of the loop, where it would be spilled.
   FMHA_DEVICE uint32_t staging() const { return shared_address(shared_.staging[uniform(warp_)]); }
-  FMHA_DEVICE uint32_t staging_for_bias() const { return L::kStagesBias ? staging() : 0; }
 
   FMHA_DEVICE void next_step() {
     k_slot_ = cursor_.advance();
@@ -136,7 +137,7 @@ class Consumer {
 
     const bool bet = kKind.steady && softmax_.has_references();
     if (kKind.scores) {
-      logits_.prefetch(params_, job(), thread_row(), step, staging_for_bias());
+      logits_.template prepare<kKind.steady>(softmax_, params_, job(), thread_row(), step);
       if constexpr (L::kDropout) draw(step);
       await_product<kKind.values ? 1 : 0>(s);  // p v may go on
     }
@@ -145,9 +146,10 @@ class Consumer {
         L::kQInRegisters ? first && (kKind.scores || !(step & kStop)) : step & kLast;
     if (frees_q && (kEveryLaneArrives || elect())) shared_.q_drained[group_].arrive();
 
+    if constexpr (L::kCopiesBias) take_bias<kKind>(s);
     if (kKind.scores) {
       if constexpr (L::kBlocks > 1) complete_products<L>(s, shared_, warp_, exchanges_++);
-      logits_.apply(s, params_, job(), thread_row(), step, staging_for_bias());
+      logits_.template apply<kKind.steady>(s, params_, job(), thread_row(), step);
       if (!bet) softmax_.follow(s);
       find_weights<kKind>(s, v_slot, bet, first);
     } else {
@@ -190,6 +192,14 @@ class Consumer {
     shared_.ring.release(v_slot);
   }
 
+  template <StepKind kKind>
+  FMHA_DEVICE void take_bias(float (&s)[kScores]) {
+    const auto at = bias_cursor_.advance();
+    shared_.bias_ring.wait_until_filled(at);
+    if (kKind.scores) scale_and_add_bias<T>(s, params_, shared_address(shared_.bias[at.slot][group_]));
+    shared_.bias_ring.release(at);
+  }
+
   FMHA_DEVICE void draw(uint32_t step) {
     const int key = (step >> kTileShift) * L::kKeys + first_column();
     kept_ = {params_.problem, {job().sequence, job().head, thread_row(), key}};
@@ -230,6 +240,7 @@ class Consumer {
   const int warp_, group_;
   const Turns<L::kGroups> turns_;
   Slot cursor_, k_slot_;
+  Cursor<kBiasSlots> bias_cursor_;
   uint32_t step_, jobs_begun_ = 0, exchanges_ = 0;
   bool o_is_stale_ = false;  // the next product overwrites it
   Logits<L> logits_;

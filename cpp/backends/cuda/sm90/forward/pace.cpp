@@ -4,16 +4,18 @@ namespace fmha::cuda::sm90::forward {
 
 Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies copies) {
   const bool is_pair = blocks_of(kernel) > 1, by_warps = copies == Copies::kByWarps;
-  const bool has_options = kernel->features & FMHA_BIAS;
+  const bool has_options = has_all_options(kernel);
   const float channels = (kernel->head_dim + kernel->head_dim_v) / blocks_of(kernel);
-  const float groups = (int(rows) + 63) / 64;
+  const float groups = (int(rows) + 63) / 64, idle_groups = kernel->tile[0] / 64 - groups;
 
   // For one key, by 64 rows.
   float softmax = 0.86f + 2.3f * is_pair + 0.3f * by_warps;
   if (has_options) {
-    softmax += o.features & FMHA_BIAS ? 5 : 2;
+    softmax += o.loose_bias_bytes > 0 ? 7 : o.features & FMHA_BIAS ? 5 : 2;
+  } else if (copies_bias(kernel)) {
+    softmax += 2.2f;
   } else if (kernel->features & (FMHA_SOFTCAP | FMHA_ALIBI)) {
-    softmax += 0.56f;
+    softmax += kernel->features & FMHA_SOFTCAP ? 0.56f : 0.3f;
   }
   if (kernel->features & FMHA_DROPOUT) softmax += 3;
   const float products = 0.0138f * channels;
@@ -25,9 +27,11 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies cop
   float step = 320 + kernel->tile[1] * std::max({busy, alone, copying});
   if (kernel->tile[2] < 64) step *= 1.02f;
   if (!loads_ahead(kernel)) step *= 1.6f;
-  return {.launch = o.features & FMHA_MASK ? 8300.f : 4500.f,
-          .job = 750 + 2.9f * channels + 175 * groups + 2200 * is_pair + 510 * by_warps +
-                 430 * has_options,
+  const bool aligns_bias = copies_bias(kernel) && o.loose_bias_bytes > 0;
+  const float aligning = aligns_bias ? 1500 + o.loose_bias_bytes / (9 * o.multiprocessors) : 0;
+  return {.launch = (o.features & FMHA_MASK ? 8300 : 4500) + aligning,
+          .job = 750 + 2.9f * channels + 175 * groups + 100 * idle_groups + 2200 * is_pair +
+                 510 * by_warps + 430 * has_options,
           .step = step,
           .lone_step = step,
           .jobs_at_once = 1,

@@ -10,6 +10,13 @@ inline int blocks_of(const fmha_kernel* kernel) { return kernel->head_dim > 256 
 
 enum class Copies { kByEngine, kByWarps };
 
+inline bool has_all_options(const fmha_kernel* kernel) {
+  return kernel->features & FMHA_BIAS && kernel->features & FMHA_SOFTCAP;
+}
+inline bool copies_bias(const fmha_kernel* kernel) {
+  return kernel->features & FMHA_BIAS && !has_all_options(kernel);
+}
+
 // For jobs of this many rows.
 Pace pace_of(const fmha_kernel* kernel, const Outline& outline, float rows, Copies copies);
 

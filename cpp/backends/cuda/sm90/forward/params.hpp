@@ -11,12 +11,12 @@ namespace fmha::cuda::sm90::forward {
 
 struct Params {
   RowMap q, k, v, out;
+  RowMap bias;  // see bias.cuh
   Problem problem;
   PackedMask mask;
   Tickets* tickets;  // null if each block has one job at most
   int32_t job_limit;
   int32_t runs_at_once;  // of query rows, on the whole card
-  int32_t stages_bias;   // see bias.cuh
   // Jobs that share the keys of one run. Their results lie by [sequence, head, row, split].
   Divisor splits;
   void* partial_softmax;

@@ -38,7 +38,16 @@ OPTIONS = {
     True: Options("kAll", "_options", ("MASK", "BIAS", "ALIBI", "SOFTCAP")),
     "softcap": Options("kSoftcap", "_softcap", ("MASK", "SOFTCAP")),
     "alibi": Options("kAlibi", "_alibi", ("ALIBI",)),
+    "bias": Options("kBias", "_bias", ("MASK", "BIAS")),
 }
+BIAS_SLOTS = 2
+ALIGN_BIAS = Function(
+    name="sm90_align_bias",
+    header="sm90/forward/align_bias.cuh",
+    body="sm90::forward::AlignBias",
+    threads=256,
+    resident_blocks=1,
+)
 
 
 class Sizes(NamedTuple):
@@ -77,6 +86,10 @@ def sizes_of(instance: Instance) -> Sizes:
         raise instance.error("tile", f"expected {expected}")
     if (blocks > 1 or instance["unaligned"]) and tile != best:
         raise instance.error("tile", "wide heads and unaligned rows have no such choice")
+    if instance["options"] == "bias" and (blocks > 1 or instance["unaligned"] or keys % 64):
+        raise instance.error(
+            "options", '"bias" needs aligned rows, head dims to 256, and a tile of 64 or 128 keys'
+        )
     return Sizes(blocks, d, dv, rows, keys, depth)
 
 
@@ -86,7 +99,7 @@ def spend_registers(instance: Instance) -> tuple[int, bool]:
     spare = (128 if rows == 192 else 208) - dv // 2 - 3 * keys // 4
     if spare < 0:
         raise instance.error("tile", f"with head_dim_v = {dv} it does not fit in the registers")
-    if instance["options"] is True:
+    if instance["options"] in (True, "bias"):
         return keys // 4, False  # Scores are not kept there, so their weights take no room.
     if instance["dropout"]:
         spare -= GENERATOR_REGISTERS
@@ -97,20 +110,16 @@ def spend_registers(instance: Instance) -> tuple[int, bool]:
 
 
 class Staging(NamedTuple):
-    """A warp's own shared memory. Before the output, it serves a step's bias or exchange."""
+    """A warp's own shared memory. Before the output, it serves a step's exchange."""
 
     panels: int  # of output
-    holds_bias: bool
     size: int
 
 
 def staging_of(instance: Instance) -> Staging:
     blocks, _, dv, _, keys, _ = sizes_of(instance)
     panels = 1 if -(-dv // 64) % 2 or instance["unaligned"] else 2
-    is_whole = blocks == 1 and keys % 64 == 0 and not instance["unaligned"]
-    holds_bias = is_whole and instance["options"] is True
-    score_bytes = 4 if blocks > 1 else 2 * holds_bias
-    return Staging(panels, holds_bias, max(panels * STAGED_PANEL_BYTES, 16 * keys * score_bytes))
+    return Staging(panels, max(panels * STAGED_PANEL_BYTES, 16 * keys * 4 * (blocks > 1)))
 
 
 def spend_shared_memory(instance: Instance) -> tuple[int, int]:
@@ -118,6 +127,7 @@ def spend_shared_memory(instance: Instance) -> tuple[int, int]:
     _, d, dv, rows, keys, depth = sizes_of(instance)
     held_d, held_dv = -(-d // depth) * depth, -(-dv // 64) * 64
     fixed = 2 * rows * held_d + rows // 16 * staging_of(instance).size
+    fixed += BIAS_SLOTS * 2 * rows * keys * (instance["options"] == "bias")
     slot_bytes = 2 * keys * max(held_d, held_dv)
     fewest, most = (2, 2) if instance["pipeline"] == "qr" else (3, MOST_SLOTS)
     slots = min((TILE_BYTES - fixed) // slot_bytes, most)
@@ -146,7 +156,6 @@ def attend(instance: Instance, name: str, splits: bool) -> Function:
         options=f"sm90::forward::Options::{OPTIONS[instance['options'] or False].enumerator}",
         dropout=bool(instance["dropout"]),
         splits=splits,
-        stages_bias=staging.holds_bias,
         aligned=not instance["unaligned"],
     )
     return Function(
@@ -177,7 +186,13 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dv,
         tile=tile,
         pipeline=pipeline,
-        functions=(whole, combine(dtype), PACK_MASK, split),
+        functions=(
+            whole,
+            combine(dtype),
+            PACK_MASK,
+            split,
+            *[ALIGN_BIAS] * (instance["options"] == "bias"),
+        ),
         features=FEATURES + options.features + ("PAGED",) * aligned + ("DROPOUT",) * dropout,
         writes_to_host=aligned,
         variant="" if aligned else "unaligned",

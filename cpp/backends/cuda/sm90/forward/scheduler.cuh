@@ -117,10 +117,6 @@ FMHA_DEVICE void load_queries(const Params& params, typename L::Shared& shared, 
     return Coordinates(params.q,
                        query_rows(params.problem, job, job.first_row + group * kGroupRows));
   };
-  // The buffer stays in use until the last moment, so bring its next contents near.
-  if (!L::kQInRegisters && number > 0 && lane() < L::kGroups * L::kHeldD / L::kDepth) {
-    prefetch_panel(params.q, rows_of(lane() % L::kGroups), lane() / L::kGroups * L::kDepth);
-  }
 #pragma unroll 1
   for (int group = 0; group < L::kGroups; ++group) {
     shared.q_drained[group].wait(number - 1);
@@ -137,9 +133,16 @@ FMHA_DEVICE void load_queries(const Params& params, typename L::Shared& shared, 
 }
 
 template <class L>
+FMHA_DEVICE void prefetch_queries(const Params& params, const Job& job) {
+  if (!L::kAligned || lane() >= L::kGroups * L::kHeldD / L::kDepth) return;
+  const Rows rows = query_rows(params.problem, job, job.first_row + lane() % L::kGroups * kGroupRows);
+  prefetch_panel(params.q, Coordinates(params.q, rows), lane() / L::kGroups * L::kDepth);
+}
+
+template <class L>
 FMHA_DEVICE void schedule(const Params& params, typename L::Shared& shared) {
   JobOrder order(params, L::kGroups * kGroupRows);
-  uint32_t ticket = blockIdx.x / L::kBlocks;
+  uint32_t ticket = blockIdx.x / L::kBlocks, with_queries = 0;
   for (uint32_t number = 0;; ++number) {
     const Job job = ticket < params.job_limit ? order.find<L::kSplits>(ticket) : Job{};
     if (lane() == 0) {
@@ -147,8 +150,16 @@ FMHA_DEVICE void schedule(const Params& params, typename L::Shared& shared) {
       shared.job_ready.arrive();
     }
     __syncwarp();
-    if (job.end_row == 0) break;
-    load_queries<L>(params, shared, job, number);
+    // The wait for q's buffer would hold back the next job's keys, and leave the memory idle. The
+    // loader asks for more before it starts a job of one step, so there q can be a job behind.
+    const bool is_over = job.end_row == 0;
+    const bool lags = params.problem.max_kv_len <= L::kKeys && number > 0;
+    // The buffer stays in use until the last moment, so bring its next contents near.
+    if (!is_over && (lags || (!L::kQInRegisters && number > 0))) prefetch_queries<L>(params, job);
+    for (; with_queries < number + !(is_over || lags); ++with_queries) {
+      load_queries<L>(params, shared, shared.jobs[with_queries % kJobsKept], with_queries);
+    }
+    if (is_over) break;
     // A job drawn early might wait here while another multiprocessor is idle.
     shared.job_wanted.wait(number);
     ticket = params.tickets ? draw_ticket(params.tickets) : params.job_limit;

@@ -55,6 +55,12 @@ class JobTiles {
     if (max(key, any_.begin) >= min(key + L::kKeys, any_.end)) return 0;
     const uint32_t edge = key < all_.begin || key + L::kKeys > all_.end ? kEdge : 0;
 
+    if constexpr (kOutward) {
+      const int row = job_.first_row + lane() * kGroupRows;
+      const bool is_aside = key + L::kKeys <= position_of(job_, row).nearest_key() ||
+                            key > position_of(job_, row + kGroupRows - 1).nearest_key();
+      return kVisible | edge | (is_aside ? 0 : kDiagonal);
+    }
     if (!masked()) return kVisible | edge;
     const uint32_t found = coverage(job_.first_row + lane() * kGroupRows, tile);
     return found & kSomeShown ? kVisible | edge | (found & kSomeHidden ? kMasked : 0) : 0;

@@ -80,17 +80,21 @@ class Kernel {
   static FMHA_DEVICE void load(const Params& p, Shared& shared) {
     Cursor<kSlots> cursor;
     for_each_tile(p, [&](int row, int column, int split) {
+      // Squares past the edges reach no result, and their zeros would cost as much as a copy.
+      const int of_a = min(max((p.rows - row + 63) / 64, 0), kGroups);
+      const int of_b = min((p.columns - column + 63) / 64, kColumns / 64);
       for (int depth = start_of(p, split); depth < start_of(p, split + 1); depth += kDepth) {
         const auto at = cursor.advance();
         auto& slot = shared.slots[at.slot];
         Barrier& filled = shared.ring.filled[at.slot];
         shared.ring.wait_until_free(at);
-        filled.arrive_expecting(sizeof slot);
-        for (int i = 0; i < kGroups; ++i) {
+        filled.arrive_expecting((of_a + of_b) * kSquareBytes);
+#pragma unroll 1
+        for (int i = 0; i < of_a; ++i) {
           load_square(p, p.a, p.a_transposed, row + 64 * i, p.rows, depth, slot.a[i], filled, 1);
         }
 #pragma unroll 1
-        for (int i = cluster_rank(); i < kColumns / 64; i += p.cluster) {
+        for (int i = cluster_rank(); i < of_b; i += p.cluster) {
           load_square(p, p.b, p.b_transposed, column + 64 * i, p.columns, depth, slot.b[i], filled,
                       p.cluster);
         }

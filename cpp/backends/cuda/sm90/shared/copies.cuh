@@ -105,8 +105,15 @@ FMHA_DEVICE void fence_global_for_copies() {
 }
 
 // Where this lane points for a 16 x 16 block of a warp's 16 rows, `block` from 0 to 3.
-FMHA_DEVICE uint32_t matrix_offset(int block) {
-  return lane() % 16 * kPanelRowBytes + ((2 * block + lane() / 16) ^ lane() % 8) * 16;
+FMHA_DEVICE uint32_t matrix_offset(int block, unsigned row = lane() % 16) {
+  return row * kPanelRowBytes + ((2 * block + lane() / 16) ^ row % 8) * 16;
+}
+
+FMHA_DEVICE void load_block(uint32_t* four, uint32_t from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(four[0]), "=r"(four[1]), "=r"(four[2]), "=r"(four[3])
+               : "r"(from)
+               : "memory");
 }
 
 // A warp's 16 rows, as the A operands of kChannels / 16 products.
@@ -114,10 +121,7 @@ template <int kChannels>
 FMHA_DEVICE void load_operand(uint32_t (&a)[kChannels / 4], uint32_t rows, int panel_bytes) {
 #pragma unroll
   for (int i = 0; i < kChannels / 16; ++i) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(a[4 * i]), "=r"(a[4 * i + 1]), "=r"(a[4 * i + 2]), "=r"(a[4 * i + 3])
-                 : "r"(rows + i / 4 * panel_bytes + matrix_offset(i % 4))
-                 : "memory");
+    load_block(a + 4 * i, rows + i / 4 * panel_bytes + matrix_offset(i % 4));
   }
 }
 
