@@ -5,8 +5,8 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +22,7 @@ _warned_of: set[str] = set()
 def location() -> str:
     cache_folder = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     named = os.environ.get("FMHA_NATIVE_TUNING") or f"{cache_folder}/fmha_native/tuning.json"
-    return os.path.realpath(os.path.expanduser(named))
+    return os.path.expanduser(named)
 
 
 @cache
@@ -56,19 +56,32 @@ def ranking(key: Key, installed: Sequence[str]) -> list[str]:
 
 def writable_path() -> Path:
     """Raises now what `store` would raise only after the timing."""
-    path = Path(location())
+    if location().startswith("~"):
+        raise ValueError("there is no home folder for the tuning file; set FMHA_NATIVE_TUNING")
+    path = Path(location()).resolve()
     if path.exists() and not path.is_file():
         raise ValueError(f"the tuning file {path} is not a file; check FMHA_NATIVE_TUNING")
     path.parent.mkdir(parents=True, exist_ok=True)
-    _beside(path, "lock").touch()
+    for needed in path.parent, path, _beside(path, "lock"):
+        if needed.exists() and not os.access(needed, os.R_OK | os.W_OK):
+            raise PermissionError(f"tuning must read and write {needed}; see FMHA_NATIVE_TUNING")
     return path
+
+
+@contextmanager
+def _turn_at(path: Path) -> Iterator[None]:
+    with _beside(path, "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough if a child has been forked
 
 
 def store(path: Path, key: Key, names: list[str]) -> None:
     """Writers take turns, and a reader sees the whole of the old file or of the new one."""
     global _rankings
-    with _beside(path, "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _turn_at(path):
         try:
             rankings = _read(str(path))
         except _DAMAGE:

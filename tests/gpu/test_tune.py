@@ -6,7 +6,7 @@ from .helpers import check, qkv
 
 
 def test_host_and_gpu_arrays_share_a_ranking_that_the_cpu_does_not(gpu, tuning_file):
-    arrays = qkv(rows=300, keys=500)
+    arrays = qkv(batch=1, heads=2, rows=70, keys=150)
     placed = [fm.to_device(x, gpu) for x in arrays]
     timings = fm.tune(*placed, causal=True)
     assert timings[0].kernel in fm.kernels(gpu)

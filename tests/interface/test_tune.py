@@ -254,6 +254,44 @@ def test_a_place_that_cannot_hold_the_file_is_refused_before_timing(tuning_file,
             fm.tune(*qkv())
 
 
+@pytest.mark.parametrize("name", ["", "tuning.json", "tuning.json.lock"])
+def test_what_may_not_be_written_is_refused_before_timing(stored, tuning_file, monkeypatch, name):
+    forbidden = tuning_file.parent / name
+    monkeypatch.setattr(_tuning, "timed", None)
+    monkeypatch.setattr(os, "access", lambda path, _: path != forbidden)  # root may write anything
+    with pytest.raises(PermissionError, match=f"{forbidden};"):
+        fm.tune(*qkv())
+
+
+def test_calls_need_neither_a_home_nor_a_working_folder(tmp_path):
+    code = f"""
+    os.chdir({str(tmp_path)!r})
+    try:
+        fm.tune(*[normal(2, 4, 8, 16)] * 3)
+    except ValueError as error:
+        print(error)
+    """
+    assert "no home folder" in run_python(code, FMHA_NATIVE_TUNING="~no-such-user/t.json")
+    code = f"os.chdir({str(tmp_path)!r}); os.rmdir(os.getcwd()); print({CALL}.tuned)"
+    assert run_python(code, FMHA_NATIVE_TUNING="t.json") == "False"
+
+
+def test_a_child_that_is_forked_meanwhile_does_not_keep_the_lock(tuning_file):
+    code = """
+    import fcntl
+    from fmha_native import _tuning_file
+    path = _tuning_file.writable_path()
+    until_parent_ends, held_open = os.pipe()
+    with _tuning_file._turn_at(path):
+        if os.fork() == 0:
+            os.close(held_open)
+            os._exit(len(os.read(until_parent_ends, 1)))
+    fcntl.flock(open(f"{path}.lock"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    print("free")
+    """
+    assert run_python(code) == "free"
+
+
 def test_processes_that_tune_at_once_lose_nothing(tuning_file):
     code = """
     from fmha_native import _tuning_file

@@ -1,5 +1,6 @@
 // Attention on mma.sync. The warps of a block share out its rows or, when there are only 16 of
-// those, its keys, and the channels of wide values. Tiles of k and v arrive in turn through a ring in shared memory.
+// those, its keys, and the channels of wide values. Tiles of k and v arrive in turn through a ring
+// in shared memory.
 #pragma once
 
 #include "device/online_softmax.cuh"
@@ -73,7 +74,9 @@ class Kernel {
       : params_(params), p_(params.problem), work_(work), memory_(memory) {}
 
   static FMHA_DEVICE int warp_row() { return kSharesKeys ? 0 : threadIdx.x / 32 * kWarpRows; }
-  static FMHA_DEVICE int warp_key() { return kSharesKeys ? threadIdx.x / 32 / kParts * kWarpKeys : 0; }
+  static FMHA_DEVICE int warp_key() {
+    return kSharesKeys ? threadIdx.x / 32 / kParts * kWarpKeys : 0;
+  }
   static FMHA_DEVICE int warp_channel() { return threadIdx.x / 32 % kParts * kWarpDimV; }
 
   FMHA_DEVICE Row own_row(int m, int half) const {
@@ -243,7 +246,8 @@ class Kernel {
                                   {softmax_[m].reference(1), softmax_[m].sum(1)}};
       if constexpr (kSharesKeys) {
         __syncthreads();
-        join_and_store<T, kParts>(params_, work_, *reinterpret_cast<Results*>(memory), out_[m], softmax);
+        join_and_store<T, kParts>(params_, work_, *reinterpret_cast<Results*>(memory), out_[m],
+                                  softmax);
       } else {
         store_rows<T>(params_, work_, warp_row() + 16 * m, 0, out_[m], softmax);
       }

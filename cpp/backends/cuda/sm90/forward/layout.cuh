@@ -21,9 +21,9 @@ struct alignas(16) Job {
 enum StepFlag : uint32_t {
   kFirst = 1,  // of a job
   kLast = 2,
-  kVisible = 4,  // some row sees some key
-  kEdge = 8,     // the window or the length hides some
-  kMasked = 16,  // the mask hides some
+  kVisible = 4,         // some row sees some key
+  kEdge = 8,            // the window or the length hides some
+  kMasked = 16,         // the mask hides some
   kDiagonal = kMasked,  // in an ALiBi kernel, which has no mask: some row's nearest key is here
   kStop = 32,
   kTakeBack = 64,   // first, the earlier chains join the accumulator
@@ -52,7 +52,7 @@ struct Shape {
   bool q_in_registers;
   Options options;
   bool dropout;
-  bool splits;  // if so, it leaves its results to be combined
+  bool splits;   // if so, it leaves its results to be combined
   bool aligned;  // if not, warps copy the rows in place of the copy engine
 };
 

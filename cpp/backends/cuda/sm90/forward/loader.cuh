@@ -45,7 +45,8 @@ class Loader {
         asked = true;
       }
       const bool any = tile < tiles.end, last = next >= tiles.end;
-      step(job, any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
+      step(job,
+           any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
                : kFirst | kLast,
            any ? piece_of(job, kv_head, tile * L::kKeys + piece_row_, tiles.first_key) : nothing());
       if (last) return;
@@ -91,7 +92,8 @@ class Loader {
       gather<L::kHeldDv>(v_slot.slot, params_.problem.v, params_.piece_bytes.v, previous_);
     }
     previous_ = piece;
-    if constexpr (L::kCopiesBias) load_bias<L>(params_, shared_, bias_cursor_.advance(), job, order);
+    if constexpr (L::kCopiesBias)
+      load_bias<L>(params_, shared_, bias_cursor_.advance(), job, order);
   }
 
   template <int kChannels, int kPanel>

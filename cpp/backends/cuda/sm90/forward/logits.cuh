@@ -89,7 +89,8 @@ class Logits {
 
   // Counted from the thread's first key in this step.
   static FMHA_DEVICE int nearest_key(const Job& job, int row, uint32_t step) {
-    return position_of(job, row).nearest_key() - int(step >> kTileShift) * L::kKeys - first_column();
+    return position_of(job, row).nearest_key() - int(step >> kTileShift) * L::kKeys -
+           first_column();
   }
 
   static FMHA_DEVICE const uint32_t* mask_words(const PackedMask& mask, const Job& job, int row,

@@ -196,7 +196,8 @@ class Consumer {
   FMHA_DEVICE void take_bias(float (&s)[kScores]) {
     const auto at = bias_cursor_.advance();
     shared_.bias_ring.wait_until_filled(at);
-    if (kKind.scores) scale_and_add_bias<T>(s, params_, shared_address(shared_.bias[at.slot][group_]));
+    if (kKind.scores)
+      scale_and_add_bias<T>(s, params_, shared_address(shared_.bias[at.slot][group_]));
     shared_.bias_ring.release(at);
   }
 

@@ -135,7 +135,8 @@ FMHA_DEVICE void load_queries(const Params& params, typename L::Shared& shared, 
 template <class L>
 FMHA_DEVICE void prefetch_queries(const Params& params, const Job& job) {
   if (!L::kAligned || lane() >= L::kGroups * L::kHeldD / L::kDepth) return;
-  const Rows rows = query_rows(params.problem, job, job.first_row + lane() % L::kGroups * kGroupRows);
+  const Rows rows =
+      query_rows(params.problem, job, job.first_row + lane() % L::kGroups * kGroupRows);
   prefetch_panel(params.q, Coordinates(params.q, rows), lane() / L::kGroups * L::kDepth);
 }
 
