@@ -232,6 +232,12 @@ def test_a_bad_file_is_ignored_with_one_warning_and_is_not_lost(stored, tuning_f
     assert kind == "stale" or tuning_file.with_suffix(".json.old").read_bytes() == spoilt
 
 
+def test_several_stale_entries_give_one_warning(stored, tuning_file):
+    fm.tune(*[normal(1, 1, 3, 8)] * 3)
+    tuning_file.write_text(tuning_file.read_text().replace('"cpu_', '"old_'))
+    assert len(warnings_and_choice()[0]) == 1
+
+
 def test_a_warning_that_is_made_an_error_fails_one_call(tuning_file):
     tuning_file.write_text("{")
     code = f"""

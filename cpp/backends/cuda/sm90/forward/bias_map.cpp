@@ -23,7 +23,8 @@ int32_t accept_bias(const fmha_attention& a, fmha_message* why) {
   const fmha_tensor bias = without_repeats(a.bias);
   const double elements = distinct_rows(bias) * (bias.shape[3] + AlignBiasParams::kPieceKeys);
   if (!has_plain_rows(bias) && elements > kMostCopiedElements) {
-    return FMHA_DECLINE(why, "the bias's rows are not aligned to 16 bytes, and are too many to copy");
+    return FMHA_DECLINE(why,
+                        "the bias's rows are not aligned to 16 bytes, and are too many to copy");
   }
   return accept_mappable("bias", bias, why);
 }
@@ -34,7 +35,8 @@ fmha_status map_bias(Function& align, const fmha_tensor& given, RowMap& map, fmh
   if (!has_aligned_rows(bias)) {
     const uint32_t row_pieces = ceil_div(bias.shape[3], AlignBiasParams::kPieceKeys);
     const uint32_t pieces = uint32_t(distinct_rows(bias)) * row_pieces;
-    const AlignBiasParams params{bias, call->scratch(call, size_t{16} * pieces), row_pieces, pieces};
+    const AlignBiasParams params{bias, call->scratch(call, size_t{16} * pieces), row_pieces,
+                                 pieces};
     if (!params.to) return FMHA_OUT_OF_MEMORY;
     const Grid grid{.blocks = {uint32_t(ceil_div(pieces, align.threads)), 1, 1},
                     .overlaps_previous = true};
