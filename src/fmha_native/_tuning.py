@@ -1,10 +1,11 @@
 """Times the kernels that accept a call, and keeps their order for calls like it."""
 
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
+
+import numpy as np
 
 from fmha_native import _tuning_file
 from fmha_native._binding.rankings import forget_rankings
@@ -51,5 +52,5 @@ def _race(run: Callable[..., tuple[Any, float]], kernels: Sequence[Kernel]) -> l
             break
         limit = _HOPELESS * min(map(min, samples.values())) + _LONGEST_LOAD * (turn < 3)
         kernels = [kernel for kernel in kernels if min(samples[kernel]) <= limit]
-    timings = (Timing(kernel, statistics.median(x[1:] or x)) for kernel, x in samples.items())
+    timings = (Timing(kernel, float(np.median(x[1:] or x))) for kernel, x in samples.items())
     return sorted(timings, key=lambda timing: timing.seconds)
