@@ -30,7 +30,8 @@ extern "C" __global__ __launch_bounds__(RowJob::kThreads) void prepare_rows(cons
   const auto own = [&](const fmha_tensor& t) { return token_in<float>(t, queries, head, token); };
   if (present(job.dlse)) delta -= *own(job.dlse);
   const float lse = *own(a.lse), sink = sink_of(a, head);
-  const double of_scores = saturate_logit(lse - Alibi(a, band, sequence.number, head).lse_shift());
+  const Alibi alibi(a, band, sequence.number, head);
+  const double of_scores = saturate_logit(lse - alibi.lse_shift(token));
   if (job.lse_of_scores.dtype == FMHA_FLOAT64) {
     *token_in<double>(job.lse_of_scores, queries, head, token) = of_scores;
   } else {

@@ -40,7 +40,7 @@ extern "C" __global__ __launch_bounds__(Combine::kThreads) void combine(const Co
   for (int i = 0; i < kPieceChannels; ++i) sum[i] = sum_across_team<kTeam, float>(sum[i]);
   if (member != 0) return;
 
-  const Ending ending(job, a.q.dtype, band, sequence, head, largest + logf(total));
+  const Ending ending(job, a.q.dtype, band, sequence, head, token, largest + logf(total));
   const float share = total == 0 ? 0 : 1 / total;
   for (int i = 0; i < kPieceChannels; ++i) sum[i] = ending.output(sum[i] * share);
   piece_at(queries.batch, head, queries.start + token, channel, width).store(argument.out, sum);

@@ -11,12 +11,12 @@ namespace fmha::ck::forward {
 class Ending {
  public:
   __device__ Ending(const Job& job, fmha_dtype dtype, const Band& band, const Sequence& sequence,
-                    int head, double lse_of_scores)
+                    int head, int token, double lse_of_scores)
       : dtype_(dtype), factor_(job.dropout.scale<float>()) {
     const fmha_attention& a = job.problem;
     if (is_fp8(dtype) && band.keys > 0)
       factor_ *= a.value_scale * scale_of(a.v_scale, sequence.keys, kv_head_of(a, head));
-    const double lse = lse_of_scores + Alibi(a, band, sequence.number, head).lse_shift();
+    const double lse = lse_of_scores + Alibi(a, band, sequence.number, head).lse_shift(token);
     const float sink = sink_of(a, head), lead = lse - sink;
     lse_ = lse;
     if (sink == -kInfinity) return;

@@ -92,7 +92,7 @@ __device__ __forceinline__ void enter(const Job& job) {
     if (leads_row) *place(job.lses, double{}) = lse;
     return;
   }
-  const Ending ending(job, spec.dtype, share.band, share.sequence, row.head, lse);
+  const Ending ending(job, spec.dtype, share.band, share.sequence, row.head, row.token, lse);
 #pragma unroll
   for (auto& mean : means.thread_buf_.data) mean = ending.output(mean);
   with_type<Out>(a.out, [&]<typename Stored>(Stored) {

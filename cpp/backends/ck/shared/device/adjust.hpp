@@ -53,10 +53,10 @@ class Adjuster {
   }
 
   __device__ __forceinline__ void add_alibi(float* scores, Place first) const {
-    const float distance = alibi_.distance(first.row, first.column);
 #pragma unroll
     for (int i = 0; i < L::kCount; ++i) {
-      scores[i] = alibi_.added_to(scores[i], distance + (L::offset(i).row - L::offset(i).column));
+      const float distance = alibi_.nearest_key(first.row + L::offset(i).row) - first.column;
+      scores[i] = alibi_.added_to(scores[i], distance - L::offset(i).column);
     }
   }
 

@@ -28,9 +28,6 @@ struct Band {
         first(within_reach(diagonal - a.window_left)),
         last(within_reach(diagonal + a.window_right)) {}
 
-  // Moved any further than this, every row stays on the same side of every key.
-  __device__ int within_reach(int64_t shift) const { return clamp_to(shift, -rows, keys); }
-
   // The keys that any of some rows sees, and the rows that see any of some keys.
   __device__ Range keys_of(Range some) const {
     return clipped(some.begin + first, some.end + last, keys);
@@ -45,6 +42,9 @@ struct Band {
   }
 
  private:
+  // Moved any further than this, every row stays on the same side of every key.
+  __device__ int within_reach(int64_t shift) const { return clamp_to(shift, -rows, keys); }
+
   __device__ static Range clipped(int begin, int end, int count) {
     begin = min(max(begin, 0), count);
     return {begin, min(max(end, begin), count)};

@@ -16,29 +16,31 @@ __device__ __forceinline__ double saturate_logit(double logit) {
   return size > limit && size < __builtin_inf() ? __builtin_copysign(limit, logit) : logit;
 }
 
-// Adds -slope * abs(p - j) to a score. A diagonal that is out of reach adds one large term to all
-// of a row's scores, which would round their differences away. Only the LSE gets that term.
+// Adds -slope * abs(p - j) to a score. A row outside the keys has one large term in all its scores,
+// which would round their differences away. Only the LSE gets that term.
 class Alibi {
  public:
   __device__ Alibi(const fmha_attention& a, const Band& band, int sequence, int head)
-      : diagonal_(band.within_reach(band.diagonal)), excess_(abs(band.diagonal - diagonal_)) {
+      : diagonal_(band.diagonal), last_key_(band.keys - 1) {
     const fmha_tensor& slopes = a.alibi_slopes;
     if (present(slopes)) slope_ = load_float(slopes, offset_of(slopes, sequence, head));
   }
 
-  // p - j
-  __device__ int distance(int row, int key) const { return row + diagonal_ - key; }
+  // Distances are taken from here.
+  __device__ int nearest_key(int row) const { return max(min(row + diagonal_, last_key_), 0); }
 
   __device__ float added_to(float score, float distance) const {
     return fmaf(-slope_ * kLog2E, fabsf(distance), score);
   }
 
   // What the true LSE has over that of the scores.
-  __device__ double lse_shift() const { return -double{slope_} * excess_; }
+  __device__ double lse_shift(int row) const {
+    return -double{slope_} * abs(row + diagonal_ - nearest_key(row));
+  }
 
  private:
   float slope_ = 0;
-  int diagonal_, excess_;
+  int diagonal_, last_key_;
 };
 
 // The absolute error of the quick form, near 2^-23, is too much for float32 results.
