@@ -66,11 +66,11 @@ def test_a_far_diagonal_costs_alibi_no_digits(near, far):
 
 
 @pytest.mark.parametrize(("diagonal", "nearest"), [(44, 44), (-4095, 0)], ids=["after", "before"])
-def test_many_rows_outside_the_keys_cost_alibi_no_digits(diagonal, nearest):
+def test_many_rows_outside_the_keys_cost_alibi_no_digits(runnable, diagonal, nearest):
     """Each of these equal rows has the weights of one that stands at its nearest key."""
-    call = arguments(ONE_HEAD.but(q_lens=(1,), dtype="float32")) | {"alibi_slopes": np.ones(1)}
-    if not any(kernel.dtype == np.float32 for kernel in fm.kernels("rocm")):
+    if not any(k.op == "attention" and k.dtype == np.float32 for k in runnable):
         pytest.skip("16-bit results would round the loss away")
+    call = arguments(ONE_HEAD.but(q_lens=(1,), dtype="float32")) | {"alibi_slopes": np.ones(1)}
     many = call | {"q": call["q"].repeat(4096, axis=2)}
     out, _ = fm.attention(**many, q_offset=diagonal, device="rocm")
     for row in (0, 2048, 4095):
