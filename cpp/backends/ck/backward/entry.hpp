@@ -71,8 +71,8 @@ struct Workgroup {
     const int kv_head = kv_head_of(a, head);
     const auto unused = no_window<kSpec.rows, kSpec.keys>();
     typename Config::WeightDropper dropper(job, sequence.number, head);
-    const Adjuster<typename Config::ScoreLayout, kSpec.features()> adjuster(a, band,
-                                                                            sequence.number, head);
+    const Adjuster<typename Config::ScoreLayout, kSpec.dtype, kSpec.features()> adjuster(
+        a, band, sequence.number, head);
     float* last_score = nullptr;
     const float scale = uniform_float(a.scale);
     // clang-format off

@@ -25,7 +25,7 @@ struct Mask {
   static constexpr bool IsMasking = true;
 
   Range rows;  // that see the workgroup's keys
-  const Adjuster<L, Config::kSpec.features()>& adjuster;
+  const Adjuster<L, Config::kSpec.dtype, Config::kSpec.features()>& adjuster;
   float* const& last_score;
 
   // From a whole number of tiles, so that a row always meets the same thread.

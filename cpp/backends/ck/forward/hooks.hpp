@@ -56,7 +56,7 @@ class ScoreMaker {
   }
 
  private:
-  Adjuster<L, kSpec.features()> adjuster_;
+  Adjuster<L, kSpec.dtype, kSpec.features()> adjuster_;
   Range tokens_;  // of the whole tile
   int token_;
   bool is_capped_;

@@ -9,7 +9,7 @@
 namespace fmha::ck {
 
 // For a thread whose elements, laid out as L says, are all of one head.
-template <typename L, uint32_t features>
+template <typename L, fmha_dtype dtype, uint32_t features>
 class Adjuster {
  public:
   __device__ Adjuster(const fmha_attention& a, const Band& band, int sequence, int head)
@@ -56,7 +56,7 @@ class Adjuster {
 #pragma unroll
     for (int i = 0; i < L::kCount; ++i) {
       const float distance = alibi_.nearest_key(first.row + L::offset(i).row) - first.column;
-      scores[i] = alibi_.added_to(scores[i], distance - L::offset(i).column);
+      scores[i] = alibi_.added_to<dtype>(scores[i], distance - L::offset(i).column);
     }
   }
 

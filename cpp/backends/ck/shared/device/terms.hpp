@@ -29,8 +29,13 @@ class Alibi {
   // Distances are taken from here.
   __device__ int nearest_key(int row) const { return max(min(row + diagonal_, last_key_), 0); }
 
+  // The distance multiplies what the slope loses in its change of base, which float32 results show.
+  template <fmha_dtype dtype>
   __device__ float added_to(float score, float distance) const {
-    return fmaf(-slope_ * kLog2E, fabsf(distance), score);
+    const float per_key = -slope_ * kLog2E;
+    if constexpr (dtype == FMHA_FLOAT32)
+      score = fmaf(float(-slope_ * M_LOG2E - per_key), fabsf(distance), score);
+    return fmaf(per_key, fabsf(distance), score);
   }
 
   // What the true LSE has over that of the scores.
