@@ -73,8 +73,9 @@ def test_many_rows_outside_the_keys_cost_alibi_no_digits(runnable, diagonal, nea
     call = arguments(ONE_HEAD.but(q_lens=(1,), dtype="float32")) | {"alibi_slopes": np.ones(1)}
     many = call | {"q": call["q"].repeat(4096, axis=2)}
     out, _ = fm.attention(**many, q_offset=diagonal, device="rocm")
+    oracle = Oracle(**call, q_offset=nearest)
     for row in (0, 2048, 4095):
-        assert_matches(Oracle(**call, q_offset=nearest), out[:, :, row : row + 1])
+        assert_matches(oracle, out[:, :, row : row + 1])
 
 
 def test_alibi_over_more_keys_than_16_bits_count():
