@@ -1,22 +1,17 @@
-"""A layer of the zoo as torch tensors on the GPU: our call, its check, and torch's own calls."""
+"""A layer of the zoo as torch tensors on the GPU, beside torch's back ends."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from harness import to_numpy
+from cuda_timing import race_on_gpu
+from layers import PlacedLayer, Run
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from zoo import Layer
 
-import fmha_native as fm
-from fmha_native._bench.accuracy import Oracle
-
-Run = Callable[[], torch.Tensor]
-
-CHECKED_ROWS = 16
-SOFTCAP = 30.0
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
     "FA2": SDPBackend.FLASH_ATTENTION,
@@ -24,52 +19,28 @@ BACKENDS = {
 }
 
 
-class CudaLayer:
+class CudaLayer(PlacedLayer):
+    device = "cuda"
+    most_flops, most_elements = 1e11, 1 << 27
+
     def __init__(self, layer: Layer) -> None:
         torch.manual_seed(0)
-        batch, heads, kv_heads, rows, keys, dim = layer.shape
-        normal = partial(torch.randn, device="cuda", dtype=getattr(torch, layer.dtype))
-        self.layer = layer
-        self.arrays = [normal(batch, heads, rows, dim)]
-        self.arrays += [normal(batch, kv_heads, keys, dim) for _ in "kv"]
-        self.lengths = torch.tensor(layer.lengths, dtype=torch.int32, device="cuda")
-        self.options: dict[str, Any] = {"causal": layer.causal}
-        if layer.extra == "bias":
-            self.options["bias"] = normal(1, heads, rows, keys)
-        elif layer.extra == "softcap":
-            self.options["softcap"] = SOFTCAP
-        elif layer.extra == "alibi":
-            self.options["alibi_slopes"] = 2 ** (-8 * torch.arange(1, heads + 1).cuda() / heads)
-        elif layer.extra == "padding":
-            self.options["mask"] = torch.arange(keys).cuda() < self.lengths.view(-1, 1, 1, 1)
+        super().__init__(layer)
 
-    def ours(self, kernel: str | None = None) -> Run:
-        return partial(fm.attention, *self.arrays, **self.options, kernel=kernel)
+    def normal(self, *shape: int) -> torch.Tensor:
+        return torch.randn(shape, device="cuda", dtype=getattr(torch, self.layer.dtype))
 
-    def explain(self) -> fm.Explanation:
-        return fm.explain(*self.arrays, **self.options)
+    def place(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).cuda()
 
-    def without_extra(self) -> Run:
-        """Our call that does the same work most simply: with lengths in place of a padding mask."""
-        lengths = {"kv_eff_lens": self.lengths} if self.layer.extra == "padding" else {}
-        return partial(fm.attention, *self.arrays, causal=self.layer.causal, **lengths)
+    def assert_agrees(self, name: str, theirs: torch.Tensor, ours: torch.Tensor) -> None:
+        error = (theirs.float() - ours.float()).norm() / ours.float().norm()
+        assert error < 0.02, f"{name} is off by {error:.1%} on {self.layer}"
 
-    def check(self, out: torch.Tensor) -> None:
-        """Holds the first rows of the first head, and the last of the last, to the promise."""
-        (q, k, v), (batch, heads, _, rows, keys, _) = self.arrays, self.layer.shape
-        for end, first in ((0, 0), (-1, max(rows - CHECKED_ROWS, 0))):
-            place = end, end, slice(first, first + CHECKED_ROWS)
-            options = self.options | {"q_offset": keys - rows + first}
-            for name in options.keys() & {"mask", "bias"}:
-                options[name] = to_numpy(options[name].expand(batch, heads, rows, keys)[place])
-            if "alibi_slopes" in options:
-                options["alibi_slopes"] = to_numpy(options["alibi_slopes"][[end]])
-            oracle = Oracle(*map(to_numpy, (q[place], k[end, end], v[end, end])), **options)
-            verdict = oracle.judge(to_numpy(out[place]))
-            assert verdict.passed, f"{self.layer}: error {verdict}"
+    def race(self, kernels: Mapping[str, Run], peers: Mapping[str, Run]) -> dict[str, float]:
+        return race_on_gpu({**kernels, **peers})
 
     def peers(self, out: torch.Tensor) -> dict[str, Run]:
-        """Each fused back end of torch's that takes the layer, once it has agreed with `out`."""
         if self.layer.extra == "softcap":
             return {}
         q, k, v = self.arrays
@@ -81,31 +52,23 @@ class CudaLayer:
             for keys, values in ((k, v), repeated):
                 run = partial(_attend_on, backend, q, keys, values, **options)
                 if (theirs := _unless_refused(run)) is not None:
-                    assert_agrees(name, theirs, out)
+                    self.assert_agrees(name, theirs, out)
                     peers[name] = run
                     break
         if not peers:
             peers["math"] = partial(_attend_on, SDPBackend.MATH, q, k, v, **self._math_options())
-            assert_agrees("math", peers["math"](), out)
+            self.assert_agrees("math", peers["math"](), out)
         return peers
 
     def _torch_mask(self) -> torch.Tensor | None:
-        if self.layer.extra != "alibi":
-            return self.options.get("bias", self.options.get("mask"))
-        positions = torch.arange(self.layer.shape[3]).cuda()
-        distances = (positions[:, None] - positions).abs()
-        return (-self.options["alibi_slopes"].view(1, -1, 1, 1) * distances).to(self.arrays[0])
+        bias = self.bias_for_peers()
+        return self.options.get("mask") if bias is None else bias.to(self.arrays[0])
 
     def _math_options(self) -> dict[str, Any]:
         mask = self._torch_mask()
         if mask is None or not self.layer.causal:
             return {"attn_mask": mask, "is_causal": self.layer.causal}
         return {"attn_mask": mask + torch.full_like(mask, -torch.inf).triu(1)}
-
-
-def assert_agrees(name: str, theirs: torch.Tensor, ours: torch.Tensor) -> None:
-    error = (theirs.float() - ours.float()).norm() / ours.float().norm()
-    assert error < 0.02, f"{name} is off by {error:.1%}"
 
 
 def _attend_on(

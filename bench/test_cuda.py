@@ -1,6 +1,8 @@
-"""The CUDA back end on arrays held by the GPU, beside cuDNN, FlashAttention-2 and FlexAttention."""
+"""The CUDA back end on arrays held by the GPU, beside cuDNN, FlashAttention and FlexAttention."""
 
+from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
 
 import pytest
 from harness import Yardstick, check, measure
@@ -16,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention  # noqa: E402
 
 sdpa = torch.nn.functional.scaled_dot_product_attention
+LATER_FLASH_ATTENTIONS = {"FA3": "fa3_fwd_interface", "FA4": "flash_attn.cute"}
 SPREAD_CASES = ("d64_s1024", "d128_s1024_causal", "d128_s4096")
 
 
@@ -42,6 +45,21 @@ def sdpa_peers(q, k, v, **options):
 
     backends = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FA2": SDPBackend.FLASH_ATTENTION}
     return {name: partial(on, backend) for name, backend in backends.items()}
+
+
+def later_flash_attentions(q, k, v, causal):
+    """Those that are installed, on copies in their own layout."""
+    arrays = [x.transpose(1, 2).contiguous() for x in (q, k, v)]
+
+    def by_head(attend):
+        result = attend(*arrays, causal=causal)
+        return (result[0] if isinstance(result, tuple) else result).transpose(1, 2)
+
+    peers = {}
+    for name, module in LATER_FLASH_ATTENTIONS.items():
+        with suppress(ModuleNotFoundError):
+            peers[name] = partial(by_head, import_module(module).flash_attn_func)
+    return peers
 
 
 def agreeing(out, peers):
@@ -72,7 +90,11 @@ def race(benchmark, workload, arrays, peers, ceiling=product_ceiling, paged=None
 @pytest.mark.parametrize("workload", GPU_DENSE, ids=str)
 def test_dense(benchmark, workload):
     arrays = tensors(workload)
-    peers = partial(sdpa_peers, *arrays, is_causal=workload.causal)
+
+    def peers():
+        later = later_flash_attentions(*arrays, workload.causal)
+        return sdpa_peers(*arrays, is_causal=workload.causal) | later
+
     race(benchmark, workload, arrays, peers, causal=workload.causal)
 
 

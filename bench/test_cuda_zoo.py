@@ -9,7 +9,7 @@ from test_cuda import normal, torch
 # isort: split
 from cuda_layers import CudaLayer
 from cuda_timing import race_on_gpu
-from zoo import GPU_ZOO, LONG_PRODUCTS
+from zoo import GPU_ZOO, GPU_LONG_PRODUCTS
 
 import fmha_native as fm
 
@@ -34,7 +34,7 @@ def test_layer(benchmark, name):
     measure_on_gpu(benchmark, run, kernel=kernel, flops=layer.flops, rivals=rivals)
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), LONG_PRODUCTS)
+@pytest.mark.parametrize(("rows", "depth", "columns"), GPU_LONG_PRODUCTS)
 def test_long_product(benchmark, rows, depth, columns):
     a, b = normal(rows, depth), normal(depth, columns)
     run, theirs = partial(fm.matmul, a, b), partial(torch.matmul, a, b)

@@ -95,8 +95,52 @@ GPU_ZOO = {
         Layer((8, 32, 32, 1, 4096, 64), extra="padding"),
     ],
 }
+# Each of these runs in float32 and in bfloat16.
+CPU_ZOO = {
+    "few_tiles": [
+        Layer((1, 32, 8, 17, 8192, 128)),
+        Layer((1, 1, 1, 128, 32768, 128)),
+        Layer((1, 2, 2, 200, 12000, 64)),
+    ],
+    "small": [
+        Layer((2, 4, 4, 64, 64, 128)),
+        Layer((1, 12, 12, 50, 50, 64)),
+        Layer((1, 1, 1, 256, 256, 64)),
+    ],
+    "short": [
+        Layer((32, 12, 12, 128, 128, 64)),
+        Layer((4, 16, 16, 256, 256, 128), causal=True),
+        Layer((256, 6, 6, 49, 49, 32)),
+        Layer((128, 8, 8, 16, 16, 64)),
+    ],
+    "head_dims": [Layer((1, 8, 8, 1024, 1024, d)) for d in (16, 32, 48, 72, 80, 112)],
+    "odd_head_dims": [Layer((1, 8, 8, 1024, 1024, d)) for d in (36, 50, 100)],
+    "wide": [
+        Layer((1, 4, 4, 1024, 1024, 512)),
+        Layer((1, 4, 4, 1024, 1024, 320)),
+        Layer((1, 1, 1, 2048, 2048, 512)),
+    ],
+    "wide_decode": [Layer((2, 16, 4, 1, 2048, 512))],
+    "long": [Layer((1, 8, 8, 2048, 2048, 128)), Layer((1, 2, 2, 4096, 4096, 64))],
+    "shared_bias": [
+        Layer((4, 12, 12, 512, 512, 64), extra="bias"),
+        Layer((16, 8, 8, 384, 384, 32), extra="bias"),
+        Layer((8, 12, 12, 197, 197, 64), extra="bias"),
+    ],
+    "softcap": [Layer((1, 8, 8, 1024, 1024, 128), causal=True, extra="softcap")],
+    "alibi": [
+        Layer((1, 8, 8, 1024, 1024, 128), causal=True, extra="alibi"),
+        Layer((2, 12, 12, 512, 512, 64), extra="alibi"),
+    ],
+    "short_cache": GPU_ZOO["short_cache"],
+    "padded_cache": [
+        Layer((8, 32, 8, 1, 2048, 128), extra="padding"),
+        Layer((4, 12, 12, 1, 1024, 64), extra="padding"),
+    ],
+}
 # Rows, inner size and columns.
-LONG_PRODUCTS = [(64, 16384, 64), (64, 262144, 64), (512, 32768, 256), (16, 14336, 4096)]
+GPU_LONG_PRODUCTS = [(64, 16384, 64), (64, 262144, 64), (512, 32768, 256), (16, 14336, 4096)]
+CPU_LONG_PRODUCTS = [(64, 16384, 64), (64, 262144, 64), (256, 16384, 128), (4, 65536, 32)]
 
 _HEADS = [(1, 1), (4, 4), (8, 8), (12, 12), (16, 16), (32, 32), (8, 1), (16, 4), (28, 4), (32, 8)]
 _USUAL_DIMS = [64, 128]

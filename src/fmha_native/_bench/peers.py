@@ -27,6 +27,7 @@ class Problem(NamedTuple):
     causal: bool = False
     window: Window | None = None
     mask: Array | None = None
+    bias: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -196,29 +197,34 @@ def _peer(
 
 def _is_plain_causal(p: Problem) -> bool:
     """Peers disagree about the diagonal unless the scores are square."""
-    return p.causal and p.window is None and p.mask is None and p.q.shape[2] == p.k.shape[2]
+    return p.causal and not _needs_array(p) and p.q.shape[2] == p.k.shape[2]
 
 
-def _hides_keys(p: Problem) -> bool:
-    return (p.causal and p.q.shape[2] > 1) or p.window is not None or p.mask is not None
+def _needs_array(p: Problem) -> bool:
+    return any(x is not None for x in (p.window, p.mask, p.bias))
+
+
+def _alters_scores(p: Problem) -> bool:
+    return (p.causal and p.q.shape[2] > 1) or _needs_array(p)
 
 
 def _bias(p: Problem, native_causal: bool = True) -> Array | None:
-    """Everything that hides keys, as one 4-D float32 bias."""
-    if not _hides_keys(p) or (native_causal and _is_plain_causal(p)):
+    """The bias and everything that hides keys, as one 4-D float32 array."""
+    if not _alters_scores(p) or (native_causal and _is_plain_causal(p)):
         return None
     begin, end = visible_keys(p.q.shape[2], p.k.shape[2], p.causal, p.window)
     j = np.arange(p.k.shape[2])
     visible = ((begin[:, None] <= j) & (j < end[:, None]))[None, None]
     if p.mask is not None:
         visible = visible & (p.mask > 0)
-    return np.where(visible, np.float32(0), np.float32(-np.inf))
+    bias = np.float32(0) if p.bias is None else p.bias.astype(np.float32)
+    return np.where(visible, bias, np.float32(-np.inf))
 
 
 def _ungrouped(p: Problem, dtype: str) -> tuple[Array, Array, Array]:
     """Equal head counts: a group's queries become rows if they all see the same keys."""
     q, k, v = (np.array(x, dtype, order="C") for x in p[:3])
-    if not _hides_keys(p) and not p.causal:
+    if not _alters_scores(p) and not p.causal:
         return q.reshape(*k.shape[:2], -1, q.shape[3]), k, v
     group = q.shape[1] // k.shape[1]
     return q, k.repeat(group, axis=1), v.repeat(group, axis=1)

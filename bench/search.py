@@ -1,18 +1,20 @@
-"""Races seeded random problems against torch on the GPU, and lists the worst ratios."""
+"""Races seeded random problems against other libraries, and lists the worst ratios."""
 
 import argparse
 import json
+import os
 import statistics
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
+from pkgutil import resolve_name
 
-from cuda_layers import CudaLayer, assert_agrees
-from cuda_timing import race_on_gpu
+from layers import PlacedLayer
 from zoo import Layer, random_layers
 
-MOST_FLOPS, MOST_ELEMENTS = 1e11, 1 << 27
+# Where each device's layers are defined, and the ratio to a peer under which one is listed.
+DEVICES = {"cpu": ("cpu_layers:CpuLayer", 1.0), "cuda": ("cuda_layers:CudaLayer", 0.95)}
 
 
 @dataclass(frozen=True)
@@ -26,18 +28,18 @@ class Result:
         return min(rivals.values()) / self.kernels[self.kernel]
 
 
-def race(layer: Layer, every_kernel: bool) -> Result:
-    on_gpu = CudaLayer(layer)
-    choice = on_gpu.explain()
-    on_gpu.check(out := on_gpu.ours()())
-    kernels = {choice.kernel.name: on_gpu.ours()}
+def race(placed: PlacedLayer, every_kernel: bool) -> Result:
+    choice = placed.explain()
+    placed.check(out := placed.ours()())
+    kernels = {choice.kernel.name: placed.ours(choice.kernel.name if every_kernel else None)}
     for kernel in choice.alternatives * every_kernel:
-        kernels[kernel.name] = on_gpu.ours(kernel.name)
-        assert_agrees(f"{kernel.name} on {layer}", kernels[kernel.name](), out)
-    peers = on_gpu.peers(out)
-    seconds = race_on_gpu(kernels | peers)
-    ours, theirs = ({name: seconds[name] for name in runs} for runs in (kernels, peers))
-    return Result(layer, choice.kernel.name, ours, theirs)
+        kernels[kernel.name] = placed.ours(kernel.name)
+    peers = placed.peers(out)
+    seconds = placed.race(kernels, peers)
+    ours = {name: seconds[name] for name in kernels if name in seconds}
+    for name in ours:
+        placed.assert_agrees(name, kernels[name](), out)
+    return Result(placed.layer, choice.kernel.name, ours, {name: seconds[name] for name in peers})
 
 
 def report(
@@ -59,6 +61,7 @@ def report(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
+    add("device", choices=DEVICES)
     add("--count", type=int, default=200, help="how many problems (default: 200)")
     add("--seed", type=int, default=0, help="which problems (default: 0)")
     add("--every-kernel", action="store_true", help="also time the kernels that were not chosen")
@@ -67,11 +70,14 @@ def main() -> None:
     if options.count < 1:
         parser.error("--count must be at least 1")
 
-    layers = islice(random_layers(options.seed, MOST_FLOPS, MOST_ELEMENTS), options.count)
-    results = [race(layer, options.every_kernel) for layer in layers]
+    os.environ.setdefault("FMHA_NATIVE_TUNING", os.devnull)  # the default choice is measured
+    definition, bar = DEVICES[options.device]
+    placed = resolve_name(definition)
+    layers = random_layers(options.seed, placed.most_flops, placed.most_elements)
+    results = [race(placed(layer), options.every_kernel) for layer in islice(layers, options.count)]
     if options.json:
         options.json.write_text(json.dumps([asdict(result) for result in results]))
-    report("To the fastest peer", results, lambda result: result.peers, 0.95)
+    report("To the fastest peer", results, lambda result: result.peers, bar)
     if options.every_kernel:
         report("To our fastest kernel", results, lambda result: result.kernels, 1 / 1.1)
 
