@@ -18,15 +18,23 @@ def normal(dtype, *shapes):
     return [rng.standard_normal(shape).astype(dtype) for shape in shapes]
 
 
-def check(kernel, q, k, v, **options):
-    """Right on one thread, and the same bits on enough threads to cut the tasks differently."""
+def on_one_thread_and_seven(call):
+    """Seven are enough to cut the tasks differently."""
     threads, results = fm.get_num_threads(), []
     try:
         for count in (1, 7):
             fm.set_num_threads(count)
-            results.append(fm.attention(q, k, v, kernel=kernel.name, return_lse=True, **options))
+            results.append(call())
     finally:
         fm.set_num_threads(threads)
+    return results
+
+
+def check(kernel, q, k, v, **options):
+    """Right on one thread, and the same bits on more."""
+    results = on_one_thread_and_seven(
+        lambda: fm.attention(q, k, v, kernel=kernel.name, return_lse=True, **options)
+    )
     assert_matches(Oracle(q, k, v, **options), *results[0], layout=options.get("layout", "bhsd"))
     for alone, together in zip(*results, strict=True):
         assert_same_bits(together, alone, "on seven threads")
@@ -111,3 +119,36 @@ def test_a_task_with_split_keys_is_cut_into_parts():
     q, k, v = normal(np.float32, (1, 1, 3900, 64), *[(1, 1, 16000, 64)] * 2)
     starts = {"seqstart_q": [0, 3880, 3900], "seqstart_k": [0, 4000, 16000]}
     check(fm.explain(q, k, v, device="cpu").kernel, q, k, v, **starts)
+
+
+@each_default
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"causal": True, "q_offset": 1000},
+        {"window": (1500, 0)},
+        {"q_eff_lens": [70], "sinks": np.array([9.0, -1.0])},
+        {"dropout": 0.3, "seed": 5},
+    ],
+    ids=["dense", "causal", "window", "padding", "dropout"],
+)
+def test_several_tiles_of_rows_have_their_keys_split(kernel, options):
+    q, k, v = normal(kernel.dtype, (1, 2, 100, 24), *[(1, 1, 5000, 24)] * 2)
+    check(kernel, q, k, v, **options)
+
+
+@each_default
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"dropout": 0.3, "seed": 5}], ids=str)
+@pytest.mark.parametrize(("heads", "rows"), [(3, 50), (5, 128), (8, 64)])
+def test_tasks_too_few_for_the_threads_are_halved(kernel, heads, rows, options):
+    q, k, v = normal(kernel.dtype, (heads, rows, 96), *[(heads, 150, 96)] * 2)
+    check(kernel, 3 * q, k, v, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("rows", "columns"), [(2, 64), (64, 64), (130, 200)])
+def test_a_split_product_has_the_same_bits_on_any_threads(rows, columns, dtype):
+    a, b = normal(dtype, (rows, 20_000), (20_000, columns))
+    alone, together = on_one_thread_and_seven(lambda: fm.matmul(a, b, device="cpu"))
+    assert_same_bits(together, alone, "on seven threads")

@@ -73,8 +73,7 @@ struct Job {
   void* context;
   Interruption* interruption;
   alignas(64) std::atomic<int64_t> next_task{0};
-  alignas(64) std::atomic<int> next_worker{1};
-  std::atomic<int> helpers{0};  // workers that hold an offer of this job, or are at it
+  alignas(64) std::atomic<int> helpers{0};  // workers that hold a seat at this job, or are at it
 
   void work(int worker) {
     for (int64_t index; (index = next_task.fetch_add(1, std::memory_order_relaxed)) < count;) {
@@ -84,25 +83,46 @@ struct Job {
   }
 };
 
-struct alignas(64) Worker {
-  std::atomic<Job*> offer{nullptr};  // null when free, `taken` while at a job
-  Bell offered;
+// Seats go to the free workers in order, so that a thread keeps its number from job to job, and
+// finds that number's working memory in its own cache.
+struct Seat {
+  Job* job;
+  int number;
 };
 
-Job taken{};
+struct alignas(64) Worker {
+  std::atomic<Seat*> offer{nullptr};  // null when free, `taken` while at a job
+  Bell offered;
+
+  bool replace_offer(Seat* expected, Seat* replacement) {
+    return offer.compare_exchange_strong(expected, replacement);
+  }
+};
+
+Seat taken{};
 
 class Pool {
  public:
   void run(Job& job, int helpers) {
-    const int size = grow_to(helpers);
-    int asked = 0;
-    for (; asked < size && helpers > 0; ++asked) helpers -= offer(job, *workers_[asked]);
+    Seat seats[max_threads];
+    Worker* holders[max_threads];
+    for (int seat = 0; seat < helpers; ++seat) seats[seat] = {&job, seat + 1};
+    job.helpers = helpers;
+    int offered = 0;
+    for (int index = 0, size = grow_to(helpers); index < size && offered < helpers; ++index) {
+      Worker& worker = *workers_[index];
+      if (!worker.replace_offer(nullptr, seats + offered)) continue;
+      holders[offered++] = &worker;
+      worker.offered.ring();
+    }
     job.work(0);
     // No need to wait for a worker that has not even woken.
-    for (int index = 0; index < asked; ++index) {
-      Job* offered = &job;
-      if (workers_[index]->offer.compare_exchange_strong(offered, nullptr)) --job.helpers;
+    int absent = helpers - offered;
+    for (int seat = 0; seat < offered; ++seat) {
+      Worker& holder = *holders[seat];
+      absent += holder.offer == seats + seat && holder.replace_offer(seats + seat, nullptr);
     }
+    if (absent > 0) job.helpers -= absent;
     const auto done = [&] { return job.helpers == 0; };
     if (done() || spin_until(done, false)) return;
     while (!done()) {
@@ -112,16 +132,6 @@ class Pool {
   }
 
  private:
-  static bool offer(Job& job, Worker& worker) {
-    ++job.helpers;
-    if (Job* free = nullptr; !worker.offer.compare_exchange_strong(free, &job)) {
-      --job.helpers;
-      return false;
-    }
-    worker.offered.ring();
-    return true;
-  }
-
   void serve(Worker& self) {
     set_float_mode(kernel_float_mode);
 #ifdef __linux__
@@ -135,9 +145,10 @@ class Pool {
           if (!offered()) bell.wait(lock);
         });
       }
-      Job* job = self.offer;
-      if (!job || !self.offer.compare_exchange_strong(job, &taken)) continue;
-      job->work(job->next_worker++);
+      Seat* const seat = self.offer;
+      if (!seat || !self.replace_offer(seat, &taken)) continue;
+      Job* const job = seat->job;
+      job->work(seat->number);
       self.offer = nullptr;
       if (--job->helpers == 0) finished_.ring();
     }

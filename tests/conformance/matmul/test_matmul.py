@@ -70,6 +70,13 @@ def test_strides(matmul_target, strides):
     check(matmul_target, 40, 72, 88, strides)
 
 
+@large
+@pytest.mark.parametrize(("m", "n"), [(3, 48), (48, 3), (70, 130)])
+@pytest.mark.parametrize("how", PLACEMENTS)
+def test_a_split_inner_axis(matmul_target, m, n, how):
+    check(matmul_target, m, n, 5008, (how,) * 3)
+
+
 def test_sums_are_float32(matmul_target):
     """In 16 bits this sum would stop growing at 256 or 2048. No kernel may decline both layouts."""
     a = np.ones((8, 2560), matmul_target.dtype)

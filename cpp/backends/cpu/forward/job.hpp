@@ -7,10 +7,12 @@ namespace fmha::cpu {
 
 constexpr int kMaxDecodeRows = 16;
 constexpr int kMaxDecodeHeads = 16;
+constexpr int64_t kRowsPerJoin = 8;
 
 struct ForwardJob : AttentionJob {
   bool fetches_ahead;
   int decode_rows;       // a KV head with no more rows than this takes the decode path
+  int panel_rows;        // rows that skip keys together, on the tiled path
   int decode_heads = 1;  // KV heads in a decode task
 };
 
@@ -35,7 +37,7 @@ struct ForwardPath {
 
 struct ForwardRoutines {
   ForwardPath tiled, decode;
-  int decode_rows;
+  int decode_rows, panel_rows;
   // Finishes the task's rows from `splits` runs of unfinished ones.
   void (*join_splits)(const ForwardJob&, const ForwardTask&, int64_t splits);
   SummariseBand* summarise_band;

@@ -21,6 +21,7 @@ extern constexpr ForwardRoutines kForwardRoutines{
     .decode_rows = kPerOperand > 1 ? 8
                    : kLanes == 16  ? kMaxDecodeRows
                                    : 12,
+    .panel_rows = kPanel,
     .join_splits = join_splits,
     .summarise_band = summarise_band,
 };

@@ -7,6 +7,8 @@ namespace {
 
 // Keys are split by the problem's shape alone, so that the bits do not depend on the threads.
 constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 512;
+// Each split's rows are written out and read again, so many rows need many more keys.
+constexpr int64_t kLeastKeysPerSplitRow = 4;
 constexpr int64_t kTasksPerWorker = 4;
 // Tasks this long end far apart when cores differ in speed, as those that share hardware do.
 constexpr double kMultiplyAddsPerLongTask = 32e6;
@@ -21,6 +23,12 @@ constexpr int64_t kLongRunBytes = 2048;
 int heads_for_long_runs(const fmha_tensor& k) {
   if (k.stride[1] != k.shape[3] || k.stride[3] != 1) return 1;
   return int(clamp_to(kLongRunBytes / (k.shape[3] * element_size(k.dtype)), 1, kMaxDecodeHeads));
+}
+
+// Whether rows at different positions may skip different keys.
+bool rows_see_differently(const fmha_attention& a) {
+  return a.window_left != FMHA_UNBOUNDED || a.window_right != FMHA_UNBOUNDED || present(a.mask) ||
+         present(a.bias) || present(a.key_ranges);
 }
 
 }  // namespace
@@ -61,16 +69,19 @@ void Schedule::split_keys(const ForwardJob& job) {
     key_visits += entry.repeats * heads * ceil_div(entry.rows, kRowQuantum) *
                   (entry.keys.end - entry.keys.begin);
   }
-  keys_per_split_ = round_up(key_visits / kSplitTasks + 1, kMinKeysPerSplit);
+  const int64_t most_keys = round_up(key_visits / kSplitTasks + 1, kMinKeysPerSplit);
   for (Entry& entry : entries_) {
     const int64_t keys = entry.keys.end - entry.keys.begin;
-    const bool split = entry.rows <= kRowQuantum && keys > keys_per_split_;
-    entry.splits = split ? ceil_div(keys, keys_per_split_) : 1;
+    const int64_t limit = std::max(most_keys, kLeastKeysPerSplitRow * entry.rows);
+    const bool split = keys > limit;
+    entry.keys_per_split =
+        split ? round_up(ceil_div(keys, ceil_div(keys, limit)), kKeysPerWord) : keys;
+    entry.splits = split ? ceil_div(keys, entry.keys_per_split) : 1;
     entry.first_join = joins_;
     entry.first_partial = partial_bytes_;
     (entry.rows <= job.decode_rows ? has_decode_tasks_ : has_tiled_tasks_) = true;
     if (!split) continue;
-    joins_ += entry.repeats * heads;
+    joins_ += entry.repeats * heads * ceil_div(entry.rows, kRowsPerJoin);
     partial_bytes_ += entry.repeats * heads * entry.splits * entry.rows * partial_row_bytes(job.a);
   }
 }
@@ -80,8 +91,9 @@ void Schedule::number_tasks(const ForwardJob& job) {
   for (Entry& entry : entries_) {
     entry.bundle = entry.rows <= job.decode_rows ? job.decode_heads : 1;
     entry.blocks = ceil_div(entry.slot_rows, job.tile.rows);
+    entry.split_blocks = entry.splits > 1 ? ceil_div(entry.rows, job.tile.rows) : 0;
     entry.first_task = tasks_;
-    tasks_ += entry.repeats * job.a.k.shape[1] / entry.bundle * (entry.blocks + entry.splits - 1);
+    tasks_ += entry.repeats * job.a.k.shape[1] / entry.bundle * entry.pieces();
   }
 }
 
@@ -105,15 +117,34 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
       break;
     }
   }
-  if (entries_.empty()) return;
-  if (workers > 1 && rows > kRowQuantum && multiply_adds_ >= kMultiplyAddsPerLongTask * tasks_) {
+  if (!entries_.empty() && workers > 1) cut_last_tasks(job, workers);
+}
+
+void Schedule::cut_last_tasks(const ForwardJob& job, int32_t workers) {
+  const int rows = job.tile.rows;
+  if (rows > kRowQuantum) {
+    if (multiply_adds_ < kMultiplyAddsPerLongTask * tasks_) return;
     halved_ = std::min<int64_t>(workers, tasks_);
     quartered_ = rows > 2 * kRowQuantum ? halved_ / 2 : 0;
+    return;
+  }
+  // Where a last round would leave half the workers idle, its tasks are cut below the quantum. That
+  // changes no bits if panels stay whole, or if a panel skips the same keys whatever its rows.
+  const int64_t half = kRowQuantum / 2, last_round = tasks_ % workers;
+  const bool keeps_bits = job.panel_rows <= half || !rows_see_differently(job.a);
+  if (keeps_bits && entries_.back().rows > half && tasks_ < kTasksPerWorker * workers &&
+      2 * last_round <= workers) {
+    part_quantum_ = half;
+    halved_ = last_round;
   }
 }
 
 TaskQueue Schedule::queue(const ForwardJob& job, int32_t workers) const {
-  TaskQueue queue{.tasks = tasks(), .workers = workers, .first_short = halved_ > 0 ? tasks() : 0};
+  const bool are_long = halved_ > 0 && part_quantum_ == kRowQuantum;
+  TaskQueue queue{.tasks = tasks(),
+                  .workers = workers,
+                  .first_short = are_long ? tasks() : 0,
+                  .in_order = are_long || entries_.size() != 1};
   if (entries_.empty()) return queue;
   const Entry& longest = entries_.front();
   queue.suit_claims_to(longest.pairs *
@@ -135,17 +166,10 @@ const Schedule::Entry& Schedule::find(int64_t Entry::* first, int64_t index) con
   return *(std::ranges::upper_bound(entries_, index, {}, first) - 1);
 }
 
-// `head` counts KV heads through all of the entry's repeats.
+// For rows from `begin` to `end`. `head` counts KV heads through all of the entry's repeats.
 Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int64_t head,
-                                 int64_t block, Part part, int64_t split, char* partials) const {
+                                 int64_t begin, int64_t end, int64_t split, char* partials) const {
   const fmha_attention& a = job.a;
-  const int64_t repeat = head / a.k.shape[1];
-  const auto boundary = [&](int64_t index) {
-    const int64_t within = index * job.tile.rows / part.count;
-    const int64_t row = std::min<int64_t>(round_up(within, kRowQuantum), job.tile.rows);
-    return std::min(block * job.tile.rows + row, entry.slot_rows);
-  };
-  const int64_t begin = boundary(part.index), end = boundary(part.index + 1);
   const int64_t live_end = clamp_to(entry.rows, begin, end);
   Step step{
       .task = {{entry.sequence, head % a.k.shape[1], begin, int(live_end - begin), entry.keys}},
@@ -155,16 +179,19 @@ Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int6
       .padding_end = end};
   ForwardTask& task = step.task;
   task.kv_heads = int(entry.bundle);
-  task.sequence = repeat_of(entry.sequence, repeat);
-  if (task.rows > 0 && entry.splits > 1) {
-    task.keys.begin += split * keys_per_split_;
-    task.keys.end = std::min(task.keys.end, task.keys.begin + keys_per_split_);
-    const int64_t split_bytes = entry.rows * partial_row_bytes(a);
-    task.partial_pitch = entry.splits * split_bytes;
-    task.partial = partials + entry.first_partial + head * task.partial_pitch + split * split_bytes;
-  } else if (entry.blocks > 1 || part.count > 1) {
+  task.sequence = repeat_of(entry.sequence, head / a.k.shape[1]);
+  if (task.rows < entry.rows) {
     task.keys =
         keys_of_positions(a, task.sequence, begin / job.group, ceil_div(live_end, job.group));
+  }
+  if (task.rows > 0 && entry.splits > 1) {
+    const int64_t first = entry.keys.begin + split * entry.keys_per_split;
+    task.keys = {clamp_to(first, task.keys.begin, task.keys.end),
+                 clamp_to(first + entry.keys_per_split, task.keys.begin, task.keys.end)};
+    const int64_t row_bytes = partial_row_bytes(a), split_bytes = entry.rows * row_bytes;
+    task.partial_pitch = entry.splits * split_bytes;
+    task.partial = partials + entry.first_partial + head * task.partial_pitch +
+                   split * split_bytes + begin * row_bytes;
   }
   return step;
 }
@@ -173,22 +200,30 @@ Schedule::Step Schedule::step(const ForwardJob& job, int64_t index, char* partia
   const Part part = take_part(index);
   const Entry& entry = find(&Entry::first_task, index);
   index -= entry.first_task;
-  // Only the first block can be split: the others of such a sequence are padding.
-  const int64_t bundles = entry.repeats * job.a.k.shape[1] / entry.bundle;
-  const int64_t pieces = entry.blocks + entry.splits - 1;
+  const int64_t bundles = entry.repeats * job.a.k.shape[1] / entry.bundle, pieces = entry.pieces();
   // Causal blocks grow with their position, so every head's last goes first. Otherwise a head's
   // blocks go together, while its keys are in the cache.
   const bool causal = job.a.window_left == FMHA_UNBOUNDED && job.a.window_right != FMHA_UNBOUNDED;
   const int64_t bundle = causal ? index % bundles : index / pieces;
   const int64_t piece = causal ? pieces - 1 - index / bundles : index % pieces;
-  const bool first_block = piece < entry.splits;
-  return step_of(job, entry, bundle * entry.bundle, first_block ? 0 : piece - entry.splits + 1,
-                 part, first_block ? piece : 0, partials);
+  // Blocks of pure padding follow those that are split.
+  const bool is_split = piece < entry.split_blocks * entry.splits;
+  const int64_t block = is_split ? piece % entry.split_blocks : piece - (pieces - entry.blocks);
+  const auto boundary = [&](int64_t number) {
+    const int64_t within = round_up(number * job.tile.rows / part.count, part_quantum_);
+    return std::min(block * job.tile.rows + std::min<int64_t>(within, job.tile.rows),
+                    entry.slot_rows);
+  };
+  return step_of(job, entry, bundle * entry.bundle, boundary(part.index), boundary(part.index + 1),
+                 is_split ? piece / entry.split_blocks : 0, partials);
 }
 
 Schedule::Step Schedule::join(const ForwardJob& job, int64_t index, char* partials) const {
   const Entry& entry = find(&Entry::first_join, index);
-  return step_of(job, entry, index - entry.first_join, 0, {}, 0, partials);
+  const int64_t per_head = ceil_div(entry.rows, kRowsPerJoin), number = index - entry.first_join;
+  const int64_t begin = number % per_head * kRowsPerJoin;
+  return step_of(job, entry, number / per_head, begin, std::min(begin + kRowsPerJoin, entry.rows),
+                 0, partials);
 }
 
 }  // namespace fmha::cpu

@@ -40,27 +40,33 @@ class Schedule {
     int64_t repeats, rows, slot_rows;
     KeyRange keys;
     double pairs;
-    int64_t bundle, blocks, splits, first_task, first_join;
+    int64_t splits, keys_per_split;
+    int64_t bundle, blocks, split_blocks, first_task, first_join;
     size_t first_partial;
+
+    int64_t pieces() const { return blocks + split_blocks * (splits - 1); }  // of one KV head
   };
 
-  // One of `count` runs of a whole block's rows, cut at row quanta. It may be empty.
+  // One of `count` runs of a whole block's rows, cut at multiples of `part_quantum_`. It may be
+  // empty.
   struct Part {
     int64_t index = 0, count = 1;
   };
 
   void add(const ForwardJob& job, const Sequence& sequence, int64_t repeats);
   void split_keys(const ForwardJob& job);
+  void cut_last_tasks(const ForwardJob& job, int32_t workers);
   void number_tasks(const ForwardJob& job);
   Part take_part(int64_t& index) const;
   const Entry& find(int64_t Entry::* first, int64_t index) const;
-  Step step_of(const ForwardJob& job, const Entry& entry, int64_t head, int64_t block, Part part,
+  Step step_of(const ForwardJob& job, const Entry& entry, int64_t head, int64_t begin, int64_t end,
                int64_t split, char* partials) const;
 
   Entry only_entry_;
   std::span<Entry> entries_;
   double multiply_adds_ = 0;
-  int64_t keys_per_split_ = 0, tasks_ = 0, joins_ = 0;
+  int64_t tasks_ = 0, joins_ = 0;
+  int64_t part_quantum_ = kRowQuantum;
   int64_t halved_ = 0, quartered_ = 0;  // the last tasks, and the last of those
   size_t partial_bytes_ = 0;
   bool has_decode_tasks_ = false, has_tiled_tasks_ = false;

@@ -10,9 +10,9 @@ inline void join_splits(const ForwardJob& job, const ForwardTask& first_split, i
   task.partial = nullptr;
   const Softmax softmax{Scoring(job.a)};
   const Results results(job, task, softmax);
-  const int64_t row_bytes = partial_row_bytes(job.a), split_bytes = task.rows * row_bytes;
+  const int64_t row_bytes = partial_row_bytes(job.a), split_bytes = task.partial_pitch / splits;
   const int channels = results.format.padded();
-  Row rows[kRowQuantum];
+  Row rows[kRowsPerJoin];
   list_rows(job, task, task.rows, rows);
   for (int i = 0; i < task.rows; ++i) {
     const char* const first = first_split.partial + i * row_bytes;

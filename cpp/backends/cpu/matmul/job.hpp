@@ -14,10 +14,18 @@ struct MatmulJob {
   Tile tile;
 };
 
+// One tile of the output, summed over some of the inner axis.
+struct MatmulTask {
+  int64_t first_row, first_column, first_term, end_term;
+  fmha_tensor out;  // the whole output, or in its shape the float32 sums over those terms
+};
+
 struct MatmulRoutines {
   size_t (*workspace_bytes)(const MatmulJob&);
-  // Computes one tile of the output.
-  void (*run)(const MatmulJob&, int64_t first_row, int64_t first_column, char* workspace);
+  void (*run)(const MatmulJob&, const MatmulTask&, char* workspace);
+  // Writes a row of the output from `sums`, whose axes are the splits, the rows and the columns.
+  // Those rows are padded to whole cache lines, and the first split's are spoilt.
+  void (*join_splits)(const MatmulJob&, const fmha_tensor& sums, int64_t row);
 };
 
 }  // namespace fmha::cpu

@@ -25,15 +25,16 @@ class ThinMatmul {
         dots_(arena.take(kStreamTileRows * kStreamLength)),
         sums_(arena.take(kMaxThinRows * job.tile.columns)) {}
 
-  void run(int64_t first_column) {
+  void run(const MatmulTask& task) {
+    const int64_t first_column = task.first_column;
     const int columns = int(lesser<int64_t>(job_.tile.columns, m_.out.shape[1] - first_column));
     const int pitch = int(round_up(columns, kLanes));
     const bool by_rows = m_.b.stride[1] == 1;
     const int step = by_rows ? kStreamLength : kDotDepth;
     std::memset(sums_, 0, rows_ * pitch * sizeof(Real));
-    for (int64_t first = 0; first < m_.a.shape[1]; first += step) {
-      if (first > 0 && job_.call->interrupted(job_.call)) return;
-      const int terms = int(lesser<int64_t>(step, m_.a.shape[1] - first));
+    for (int64_t first = task.first_term; first < task.end_term; first += step) {
+      if (first > task.first_term && job_.call->interrupted(job_.call)) return;
+      const int terms = int(lesser<int64_t>(step, task.end_term - first));
       for (int r = 0; r < rows_; ++r) {
         read_row({m_.a.dtype, terms, m_.a.stride[1]}, address_of(m_.a, r, first),
                  a_ + r * (by_rows ? kStreamLength : terms));
@@ -48,8 +49,8 @@ class ThinMatmul {
       }
     }
     for (int r = 0; r < rows_; ++r) {
-      write_row({m_.out.dtype, columns, m_.out.stride[1]}, address_of(m_.out, r, first_column),
-                sums_ + r * pitch, 1);
+      write_row({task.out.dtype, columns, task.out.stride[1]},
+                address_of(task.out, r, first_column), sums_ + r * pitch, 1);
     }
   }
 

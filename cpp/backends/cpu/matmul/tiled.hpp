@@ -19,30 +19,30 @@ class TiledMatmul {
         b_(arena.take(kPanel * depth_)),
         sums_(arena.take(job.tile.columns * job.tile.rows)) {}
 
-  void run(int64_t first_row, int64_t first_column) {
+  void run(const MatmulTask& task) {
     [[maybe_unused]] const ProductScope scope;
     const fmha_matmul& m = job_.m;
-    const Part rows = part_of(m.out.shape[0], first_row, job_.tile.rows);
-    const Part columns = part_of(m.out.shape[1], first_column, job_.tile.columns);
-    const int64_t depth = m.a.shape[1];
+    const Part rows = part_of(m.out.shape[0], task.first_row, job_.tile.rows);
+    const Part columns = part_of(m.out.shape[1], task.first_column, job_.tile.columns);
+    const int64_t begin = task.first_term, end = task.end_term;
     const int height = int(round_up(rows.count, kRowStep));
 
-    for (int64_t first = 0; first < greater<int64_t>(depth, 1); first += job_.tile.depth) {
-      if (first > 0 && job_.call->interrupted(job_.call)) return;
-      const Part terms = part_of(depth, first, job_.tile.depth);
-      const Part next = part_of(depth, first + terms.count, job_.tile.depth);
+    for (int64_t first = begin; first < greater<int64_t>(end, 1); first += job_.tile.depth) {
+      if (first > begin && job_.call->interrupted(job_.call)) return;
+      const Part terms = part_of(end, first, job_.tile.depth);
+      const Part next = part_of(end, first + terms.count, job_.tile.depth);
       Product product = pack_a(rows, terms);
       product.b = b_;
       product.rows = height;
       product.depth = product.run = operands_for(terms.count);
-      product.keep = first > 0 ? kKeepAll.lanes : nullptr;
+      product.keep = first > begin ? kKeepAll.lanes : nullptr;
       lookahead_.for_block.clear();
       fetch_part(lookahead_.for_block, m.b, next, columns);
 
       lookahead_.for_block.spread_over(height / kTileRows * int(ceil_div(columns.count, kPanel)));
       for (int column = 0; column < columns.count; column += kPanel) {
-        const Part panel{first_column + column, lesser(kPanel, columns.count - column)};
-        product.c = sums_ + (depth > job_.tile.depth ? column * height : 0);
+        const Part panel{columns.first + column, lesser(kPanel, columns.count - column)};
+        product.c = sums_ + (end - begin > job_.tile.depth ? column * height : 0);
         product.vectors = int(ceil_div(panel.count, kLanes));
         if (terms.count > 0) {
           pack_b(terms, panel);
@@ -50,7 +50,7 @@ class TiledMatmul {
         } else {
           std::memset(product.c, 0, height * kPanel * sizeof(Real));
         }
-        if (next.count == 0) write(product.c, rows, panel);
+        if (next.count == 0) write(task.out, product.c, rows, panel);
       }
     }
   }
@@ -132,8 +132,7 @@ class TiledMatmul {
     }
   }
 
-  void write(const Real* sums, Part rows, Part columns) const {
-    const fmha_tensor& out = job_.m.out;
+  static void write(const fmha_tensor& out, const Real* sums, Part rows, Part columns) {
     char* row = address_of(out, rows.first, columns.first);
     const int64_t pitch = out.stride[0] * element_size(out.dtype);
     for (int i = 0; i < rows.count; ++i, row += pitch, sums += kPanel) {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 
 #include "fmha/plugin.h"
+#include "fmha/tensor.hpp"
 
 namespace fmha::cpu {
 
@@ -25,14 +25,45 @@ void parallel_for(fmha_call* call, int64_t tasks, int32_t workers, Action action
   call->parallel_for(call, tasks, workers, run, &action);
 }
 
-// Tasks that are handed out in order. A worker claims its next ones early, so as to fetch the first
-// one's arrays during its current one. Near the end it does not, since the claim could leave
-// another worker idle.
+// Hands out the numbers below a limit, each once. With one hand they go in order. With more they
+// are dealt out like cards: a worker empties its own hand, and then the others.
+class Dealer {
+ public:
+  static constexpr int32_t kMostHands = 64;
+
+  Dealer(int64_t limit, int32_t hands) : limit_(limit), hands_(std::min(hands, kMostHands)) {
+    for (int32_t hand = 0; hand < hands_; ++hand) next_[hand].number = hand;
+  }
+
+  // `emptied` counts the hands that this worker has found empty. Gives the limit once all are.
+  int64_t take(int32_t worker, int32_t& emptied) {
+    for (; emptied < hands_; ++emptied) {
+      int64_t* const next = &next_[(worker + emptied) % hands_].number;
+      if (emptied > 0 && __atomic_load_n(next, __ATOMIC_RELAXED) >= limit_) continue;
+      const int64_t number = __atomic_fetch_add(next, hands_, __ATOMIC_RELAXED);
+      if (number < limit_) return number;
+    }
+    return limit_;
+  }
+
+ private:
+  const int64_t limit_;
+  const int32_t hands_;
+  // Not std::atomic, which would clear the hands that are not in use too.
+  struct alignas(64) {
+    int64_t number;
+  } next_[kMostHands];
+};
+
+// A worker claims its next tasks early, so as to fetch the first one's arrays during its current
+// one. Near the end it does not, since the claim could leave another worker idle.
 struct TaskQueue {
   int64_t tasks;
   int32_t workers;
   int64_t per_claim = 1;
   int64_t first_short = 0;  // a long task gains nothing by an early claim
+  // Otherwise workers do not contend for claims, and each meets the same arrays in every call.
+  bool in_order = true;
 
   // Claiming a task moves a cache line between cores, so tiny ones are claimed several at a time.
   void suit_claims_to(double longest_multiply_adds) {
@@ -46,16 +77,15 @@ struct TaskQueue {
   // the same worker takes next, or null if that is not known.
   template <class Describe, class Action>
   void run(fmha_call* call, Describe describe, Action action) const {
-    struct alignas(64) {
-      std::atomic<int64_t> index = 0;
-    } unclaimed;
+    Dealer claims(ceil_div(tasks, per_claim), in_order ? 1 : workers);
     parallel_for(call, workers, workers, [&](int64_t, int32_t worker) {
       int64_t index = 0, claimed = 0;
+      int32_t emptied = 0;
       const auto advance = [&](auto& step) {
         if (++index >= claimed) {
-          if (claimed >= tasks || (claimed > 0 && call->interrupted(call))) return false;
-          index = unclaimed.index.fetch_add(per_claim, std::memory_order_relaxed);
-          claimed = index + per_claim;
+          if (claimed > 0 && call->interrupted(call)) return false;
+          index = claims.take(worker, emptied) * per_claim;
+          claimed = std::min(index + per_claim, tasks);
         }
         if (index < tasks) step = describe(index);
         return index < tasks;
