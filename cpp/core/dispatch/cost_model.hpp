@@ -5,9 +5,12 @@
 
 namespace fmha {
 
-double cpu_seconds(const Problem& problem);
-// Transfers included.
-double gpu_seconds(const Device& device, const Problem& problem);
+struct Estimates {
+  double cpu_seconds, gpu_seconds;  // transfers included
+};
+
+// By this machine's measured rates, unless one device is far ahead by the typical ones.
+Estimates estimate(const Problem& problem, const Device& gpu);
 
 // A plan counts as many calls. A question counts as one, and is not remembered.
 enum class Occasion { call, plan, question };

@@ -87,7 +87,7 @@ const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report)
   if (!for_plan && gpu::Gpu::of(*device).for_host_calls.lasts()) {
     return stay("the GPU has just run out of memory");
   }
-  const double on_cpu = cpu_seconds(problem), on_gpu = gpu_seconds(*device, problem);
+  const auto [on_cpu, on_gpu] = estimate(problem, *device);
   if (report) {
     give_reason(report, "estimated ", duration_text(on_cpu), " on the CPU and ",
                 duration_text(on_gpu), " on ", place_name(device->place), ", transfers counted");

@@ -98,6 +98,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_ca
   }
   machine().values["launch_stream"] = reinterpret_cast<intptr_t>(call->stream);
   note_origin(given->origin);
+  if (machine().values["only_pretends"]) return FMHA_OK;
   machine().streams[call->stream].push([=] {
     const char* arrived = machine().resolve(uploaded, sizeof features);
     if (!arrived || memcmp(arrived, &features, sizeof features)) return;

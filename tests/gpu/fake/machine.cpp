@@ -72,6 +72,13 @@ fmha_status copy(fmha_stream handle, const fmha_copy* request, fmha_message* err
   const uint64_t from_watched =
       reinterpret_cast<intptr_t>(c.from) - machine().values["watch_begin"];
   machine().values["watched"] += from_watched < uint64_t(machine().values["watch_bytes"]);
+  if (machine().values["only_pretends"]) {
+    const int64_t nanoseconds =
+        c.rows * c.row_bytes * machine().values["picoseconds_a_byte"] / 1000;
+    stream_of(handle).push(
+        [=] { std::this_thread::sleep_for(std::chrono::nanoseconds(nanoseconds)); });
+    return FMHA_OK;
+  }
   stream_of(handle).push([=] {
     char* to = down ? static_cast<char*>(c.to) : machine().resolve(c.to, to_bytes);
     const char* from =
@@ -274,7 +281,7 @@ const fmha_runtime runtime{
     .elapsed =
         [](fmha_event, fmha_event, double* seconds, fmha_message* error) {
           FAKE_CALL("elapsed");
-          *seconds = 0.25;
+          *seconds = machine().values["kernel_microseconds"] / 1e6;
           return FMHA_OK;
         },
 };

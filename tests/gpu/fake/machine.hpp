@@ -29,8 +29,9 @@ struct Stream {
 // Every member is guarded by `mutex`.
 struct Machine {
   std::recursive_mutex mutex;
-  // Counters and settings, by the names that tests use.
-  std::map<std::string, int64_t> values{{"capacity", 64 << 20}};
+  // Counters and settings, by the names that tests use. With "only_pretends", kernels do nothing
+  // and copies only take "picoseconds_a_byte".
+  std::map<std::string, int64_t> values{{"capacity", 64 << 20}, {"kernel_microseconds", 250000}};
   std::string violations;
   std::map<char*, std::vector<char>> allocations;
   std::map<const char*, size_t> pinned;

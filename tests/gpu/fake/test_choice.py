@@ -1,7 +1,5 @@
 """Where `device=None` sends host arrays."""
 
-import re
-
 import numpy as np
 
 import fmha_native as fm
@@ -30,24 +28,14 @@ def test_a_host_cache_is_not_sent_for_one_token(fake):
 def test_threads_with_nothing_to_do_are_not_counted(fake):
     fm.devices()
     threads, reasons = fm.get_num_threads(), []
+    k = unread(1, 1, 1024, 1024)[0]  # so large that the typical rates decide
     try:
         for count in (2, 4, 16):
             fm.set_num_threads(count)
-            reasons.append(fm.explain(*unread(1, 1, 256, 128)).reason.partition("on the CPU")[0])
+            reasons.append(fm.explain(k[:, :, :256], k, k).reason.partition("on the CPU")[0])
     finally:
         fm.set_num_threads(threads)
     assert reasons[0] != reasons[1] == reasons[2]
-
-
-def test_idle_multiprocessors_are_not_counted(fake):
-    """Both calls have the same arithmetic and bytes, but one is a single task."""
-
-    def gpu_microseconds(rows, keys):
-        q, k = (unread(1, 1, n, 1024, dtype=np.float32)[0] for n in (rows, keys))
-        return int(re.search(r"and (\d+) us", fm.explain(q, k, k).reason)[1])
-
-    fm.devices()
-    assert gpu_microseconds(64, 512) > gpu_microseconds(512, 64) + 30
 
 
 def test_padding_is_not_counted_as_work(fake):

@@ -16,7 +16,7 @@ NEEDS = ["context", "module", "buffer"]
 @pytest.fixture
 def arrays(fake):
     """A call that goes to the GPU while it has room, in several chunks."""
-    threads, arrays = fm.get_num_threads(), qkv(2, 2, 400, 256)
+    threads, arrays = fm.get_num_threads(), qkv(2, 2, 700, 512)
     fm.set_num_threads(1)
     fm.devices()
     assert fm.explain(*arrays).device == fake.device

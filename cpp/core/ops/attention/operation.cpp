@@ -36,8 +36,8 @@ Work cost(const Problem& problem) {
     pairs += static_cast<double>(q_len) * (seen.end - seen.begin);
     rows += q_len;
     keys += kv_len;
-    const int64_t row_blocks = ceil_div(q_len * (a.q.shape[1] / a.k.shape[1]), task_rows);
-    tasks += row_blocks == 1 ? ceil_div(kv_len, task_keys) : row_blocks;
+    const int64_t head_rows = q_len * (a.q.shape[1] / a.k.shape[1]);
+    tasks += ceil_div(head_rows, task_rows) * ceil_div(kv_len, std::max(task_keys, 4 * head_rows));
   }
   const auto token_bytes = [](const fmha_tensor& t) {
     return static_cast<double>(t.shape[1] * t.shape[3] * element_size(t.dtype));

@@ -32,7 +32,7 @@ void describe(const Arguments& arguments, Description& description) {
 }
 
 Work cost(const Problem& problem) {
-  constexpr double task_side = 64;  // the smallest that kernels cut
+  constexpr double task_side = 64, task_depth = 1024;  // the smallest that kernels cut
   const fmha_matmul& m = problem.matmul;
   const double rows = m.a.shape[0], depth = m.a.shape[1], columns = m.b.shape[1];
   const double item = element_size(m.a.dtype);
@@ -40,7 +40,8 @@ Work cost(const Problem& problem) {
           .flops = 2 * rows * depth * columns,
           .bytes_in = item * depth * (rows + columns),
           .bytes_out = item * rows * columns,
-          .tasks = std::ceil(rows / task_side) * std::ceil(columns / task_side)};
+          .tasks = std::ceil(rows / task_side) * std::ceil(columns / task_side) *
+                   std::ceil(depth / task_depth)};
 }
 
 Sizes sizes(const Problem& problem) {
