@@ -49,6 +49,21 @@ def test_decoding_neighbouring_heads_with_split_keys(kernel, kv_heads):
 
 
 @each_default
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize("dim", [17, 50, 126])
+def test_decoding_rows_that_end_inside_a_vector(kernel, rows, dim):
+    """One key is -inf in a channel that the last two vectors share, and so has no weight."""
+    q, k, v = normal(kernel.dtype, (rows, dim), (150, dim), (150, dim + 3))
+    shared = dim // 16 * 16 - 1
+    q[:, shared] = 1
+    check(kernel, q, k, v)
+    if kernel.dtype.itemsize > 1:
+        hidden = fm.attention(q, k, v, kernel=kernel.name, mask=np.arange(150) != 70)
+        k[70, shared] = -np.inf
+        assert_same_bits(fm.attention(q, k, v, kernel=kernel.name), hidden, "out")
+
+
+@each_default
 @pytest.mark.parametrize("per_head", [False, True])
 @pytest.mark.parametrize("argument", ["mask", "bias"])
 def test_one_exception_in_an_empty_or_full_tile(kernel, argument, per_head):

@@ -52,6 +52,10 @@ class Decode {
     RangeOutline ranges;
   };
 
+  static bool streams_in_place(const fmha_tensor& t) {
+    return t.stride[3] == 1 && t.shape[3] >= kLanes;
+  }
+
   void open(const ForwardTask& task, int number) {
     Head& head = heads_[number];
     head.task = task;
@@ -66,6 +70,8 @@ class Decode {
         scale_vectors(head.queries + r * depth_, depth_ / kLanes, kLanes,
                       splat(query_scale(job_, head.task, rows_[r])));
       }
+      if (streams_in_place(job_.a.k))
+        overlap_last_vector(head.queries + r * depth_, int(job_.a.k.shape[3]));
       head.maxima[r] = kNoMaximum;
       head.sums[r] = Vec{};
     }
@@ -78,7 +84,9 @@ class Decode {
     for (int r = 0; r < head.task.rows; ++r) {
       const Real factor =
           results.close(r, rows_[r], head.maxima[r], lane_sums<1>(head.sums + r)[0]);
-      write_row(results.format, results.values(r, rows_[r]), head.outputs + r * channels_, factor);
+      Real* const outputs = head.outputs + r * channels_;
+      if (streams_in_place(job_.a.v)) close_up_last_vector(outputs, results.format.count);
+      write_row(results.format, results.values(r, rows_[r]), outputs, factor);
     }
   }
 
@@ -132,17 +140,18 @@ class Decode {
 
   Stream stream_of(const fmha_tensor& t, const Head& head, KeyRange keys) {
     const RowFormat format = format_of(t);
-    const int count = int(keys.end - keys.begin), tiled = int(round_up(count, kStreamTileKeys));
+    const int count = int(keys.end - keys.begin), tiled = int(round_up(count, kMostStreamTileKeys));
     locate_keys(job_.a, t, head.task, keys, addresses_);
     for (int j = count; j < tiled; ++j) addresses_[j] = addresses_[count - 1];
     const bool fetches = upcoming_task_ && locate_upcoming(t, int(&head - heads_), tiled);
     Stream stream{format.dtype,
                   addresses_,
                   count,
-                  format.padded(),
+                  format.count,
                   fetches ? upcoming_ : addresses_,
                   fetches ? bytes_to_fetch(format) : 0};
-    if (format.whole_vectors()) return stream;
+    if (streams_in_place(t)) return stream;
+    stream.channels = format.padded();
     for (int j = 0; j < tiled; ++j) {
       Real* staged = staging_ + j * stream.channels;
       fetch(stream.upcoming[j], stream.upcoming_bytes);
@@ -161,25 +170,35 @@ class Decode {
     const int heads = task.kv_heads, share = int(ceil_div(kStreamLength, heads));
     const int64_t begin = upcoming_key_ + number * share;
     const int64_t head_pitch = t.stride[1] * element_size(t.dtype);
+    const int run = int(ceil_div(count, kFetchRuns));
+    const KeyRange keys = overlap(task.keys, {begin, begin + share});
+    if (heads == 1 && keys.end - keys.begin == kStreamLength && !present(job_.a.page_table)) {
+      for_key_runs(job_.a, t, task, keys, [&](const char* first, int64_t pitch, int64_t) {
+        take_in_turns(run, [&](int j) { return first + j * pitch; });
+      });
+      return true;
+    }
     const char* in_order[kStreamLength + kMaxDecodeHeads];
     int listed = 0;
-    for_key_runs(job_.a, t, task, overlap(task.keys, {begin, begin + share}),
-                 [&](const char* row, int64_t pitch, int64_t keys) {
-                   const char** const list = in_order + listed;
-                   for (int h = 0; h < heads; ++h, row += head_pitch) {
-                     for (int j = 0; j < keys; ++j) list[j * heads + h] = row + j * pitch;
-                   }
-                   listed += int(keys) * heads;
-                 });
-    if (listed == 0) return false;
-    const int run = int(ceil_div(count, kFetchRuns));
-    for (int j = listed; j < run * kFetchRuns; ++j) in_order[j] = in_order[listed - 1];
-    for (int j = 0; j < run; ++j) {
-      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) {
-        upcoming_[j * kFetchRuns + i] = in_order[i * run + j];
+    for_key_runs(job_.a, t, task, keys, [&](const char* row, int64_t pitch, int64_t length) {
+      const char** const list = in_order + listed;
+      for (int h = 0; h < heads; ++h, row += head_pitch) {
+        for (int j = 0; j < length; ++j) list[j * heads + h] = row + j * pitch;
       }
-    }
+      listed += int(length) * heads;
+    });
+    if (listed == 0) return false;
+    for (int j = listed; j < run * kFetchRuns; ++j) in_order[j] = in_order[listed - 1];
+    take_in_turns(run, [&](int j) { return in_order[j]; });
     return true;
+  }
+
+  template <class Address>
+  FMHA_INLINE void take_in_turns(int run, Address address) {
+    for (int j = 0; j < run; ++j) {
+#pragma omp simd
+      for (int i = 0; i < kFetchRuns; ++i) upcoming_[j * kFetchRuns + i] = address(i * run + j);
+    }
   }
 
   // Turns one row's dot products into weights, and returns the factor for its accumulator.

@@ -10,12 +10,17 @@ constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 512;
 // Each split's rows are written out and read again, so many rows need many more keys.
 constexpr int64_t kLeastKeysPerSplitRow = 4;
 constexpr int64_t kTasksPerWorker = 4;
+// With fewer, a last round that leaves half the workers idle is worth halving.
+constexpr int64_t kFewTasksPerWorker = 16;
 // Tasks this long end far apart when cores differ in speed, as those that share hardware do.
 constexpr double kMultiplyAddsPerLongTask = 32e6;
-// A task's queries and accumulators should stay in the second-level cache.
-constexpr int64_t kMaxTaskElements = 128 * 1024;
+// A block's keys and values should stay in the second-level cache, and a task's queries and
+// accumulators in the third.
+constexpr int64_t kMaxBlockElements = 64 * 1024, kMaxTaskElements = 512 * 1024;
 // Reading a key takes about as long as this many rows' arithmetic on it.
 constexpr int64_t kRowsPerRead = 16;
+// And the softmax, as long as this many of a pair's multiply-adds.
+constexpr int64_t kMultiplyAddsPerWeight = 16;
 // Memory is read at full speed in runs of about this length.
 constexpr int64_t kLongRunBytes = 2048;
 
@@ -47,7 +52,8 @@ void Schedule::add(const ForwardJob& job, const Sequence& sequence, int64_t repe
       std::min(entry.keys.end - entry.keys.begin, a.window_left + a.window_right + 1);
   entry.pairs = double(std::max(entry.rows, kRowsPerRead)) * double(keys_per_row) +
                 double(entry.slot_rows * kRowsPerRead);
-  multiply_adds_ += entry.pairs * double(repeats * a.k.shape[1] * (a.q.shape[3] + a.v.shape[3]));
+  multiply_adds_ += entry.pairs * double(repeats * a.k.shape[1] *
+                                         (a.q.shape[3] + a.v.shape[3] + kMultiplyAddsPerWeight));
 }
 
 bool Schedule::read_sequences(const ForwardJob& job) {
@@ -101,16 +107,22 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
   const fmha_attention& a = job.a;
   int64_t most_rows = 1;
   for (const Entry& entry : entries_) most_rows = std::max(most_rows, entry.slot_rows);
+  const int64_t channels = a.q.shape[3] + a.v.shape[3];
+  job.tile.columns = int(clamp_to(kMaxBlockElements / channels / kKeysPerWord * kKeysPerWord,
+                                  kKeysPerWord, job.tile.columns));
   int &rows = job.tile.rows, &heads = job.decode_heads;
-  rows = int(std::min<int64_t>(rows, round_up(most_rows, kRowQuantum)));
+  const auto even_out = [&](int64_t most) {
+    rows = int(round_up(ceil_div(most_rows, ceil_div(most_rows, most)), job.panel_rows));
+  };
+  even_out(rows);
   heads = has_decode_tasks_ ? heads_for_long_runs(a.k) : 1;
   for (;;) {
     while (a.k.shape[1] % heads != 0) --heads;
     number_tasks(job);
-    const bool fits = rows * (a.q.shape[3] + a.v.shape[3]) <= kMaxTaskElements;
+    const bool fits = rows * channels <= kMaxTaskElements;
     const bool enough = workers == 1 || tasks_ >= kTasksPerWorker * workers;
     if (rows > kRowQuantum && !(fits && enough)) {
-      rows = int(round_up(rows / 2, kRowQuantum));
+      even_out(round_up(rows / 2, kRowQuantum));
     } else if (heads > 1 && !enough) {
       heads /= 2;
     } else {
@@ -121,30 +133,29 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
 }
 
 void Schedule::cut_last_tasks(const ForwardJob& job, int32_t workers) {
-  const int rows = job.tile.rows;
-  if (rows > kRowQuantum) {
-    if (multiply_adds_ < kMultiplyAddsPerLongTask * tasks_) return;
+  // Half a panel has the same bits as a whole one, if it skips the same keys.
+  part_quantum_ =
+      rows_see_differently(job.a) ? job.panel_rows : std::min(job.panel_rows, kRowQuantum / 2);
+  if (job.tile.rows <= part_quantum_) return;
+  const int64_t last_round = tasks_ % workers;
+  if (has_long_tasks()) {
     halved_ = std::min<int64_t>(workers, tasks_);
-    quartered_ = rows > 2 * kRowQuantum ? halved_ / 2 : 0;
-    return;
-  }
-  // Where a last round would leave half the workers idle, its tasks are cut below the quantum. That
-  // changes no bits if panels stay whole, or if a panel skips the same keys whatever its rows.
-  const int64_t half = kRowQuantum / 2, last_round = tasks_ % workers;
-  const bool keeps_bits = job.panel_rows <= half || !rows_see_differently(job.a);
-  if (keeps_bits && entries_.back().rows > half && tasks_ < kTasksPerWorker * workers &&
-      2 * last_round <= workers) {
-    part_quantum_ = half;
+    quartered_ = job.tile.rows > 2 * kRowQuantum ? halved_ / 2 : 0;
+  } else if (tasks_ < kFewTasksPerWorker * workers && 2 * last_round <= workers &&
+             entries_.back().rows > part_quantum_) {
     halved_ = last_round;
   }
 }
 
+bool Schedule::has_long_tasks() const {
+  return multiply_adds_ >= kMultiplyAddsPerLongTask * double(tasks_);
+}
+
 TaskQueue Schedule::queue(const ForwardJob& job, int32_t workers) const {
-  const bool are_long = halved_ > 0 && part_quantum_ == kRowQuantum;
   TaskQueue queue{.tasks = tasks(),
                   .workers = workers,
-                  .first_short = are_long ? tasks() : 0,
-                  .in_order = are_long || entries_.size() != 1};
+                  .first_short = has_long_tasks() && halved_ > 0 ? tasks() : 0,
+                  .in_order = has_long_tasks() || entries_.size() != 1};
   if (entries_.empty()) return queue;
   const Entry& longest = entries_.front();
   queue.suit_claims_to(longest.pairs *

@@ -56,6 +56,7 @@ class Schedule {
   void add(const ForwardJob& job, const Sequence& sequence, int64_t repeats);
   void split_keys(const ForwardJob& job);
   void cut_last_tasks(const ForwardJob& job, int32_t workers);
+  bool has_long_tasks() const;
   void number_tasks(const ForwardJob& job);
   Part take_part(int64_t& index) const;
   const Entry& find(int64_t Entry::* first, int64_t index) const;

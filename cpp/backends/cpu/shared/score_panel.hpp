@@ -36,17 +36,24 @@ class ScorePanel {
                Real* cap_derivatives = nullptr) {
     multiply(dots, lookahead);
     for (int lane = strip.lane(); lane < strip.lane() + strip.vectors * kLanes; lane += kLanes) {
-      if (scoring_.adjusts) adjust(panel, strip, lane, cap_derivatives);
+      if (scoring_.capped || scoring_.sloped) {
+        adjust<false>(panel, strip, lane, cap_derivatives);
+      } else if (scoring_.adjusts) {
+        adjust<true>(panel, strip, lane, nullptr);
+      }
       if (coverage_.hides()) coverage_.hide(strip, lane, scores_ + lane);
     }
   }
 
  private:
+  template <bool only_bias>
   FMHA_NOINLINE void adjust(const Panel& panel, Strip strip, int lane, Real* cap_derivatives) {
     const Scoring scoring = scoring_;
     const Task& task = panel.task;
     const Row* const rows = panel.rows + lane;
-    Real slopes[kLanes] = {}, turned[kLanes * kLanes] = {};
+    Real slopes[kLanes] = {}, squares[2 * kLanes * kLanes];
+    Real* const turned = squares + kLanes * kLanes;
+    std::memset(turned, 0, sizeof squares / 2);
     Word distances[kLanes] = {};
     for (int i = 0; scoring.sloped && i < kLanes; ++i) {
       slopes[i] = slope_of(job_, task, rows[i]);
@@ -66,23 +73,25 @@ class ScorePanel {
         turn_biases(biases, overlap(task.keys, {first, first + kLanes}), first, turned);
       }
       for (int j = 0; j < lesser(kLanes, strip.end - key); ++j, score += kPanel) {
-        store(score,
-              scoring.adjust(load(score), load(turned + j * kLanes), slope, distance - (key + j),
-                             cap_derivatives ? cap_derivatives + (score - scores) : nullptr));
+        store(score, scoring.adjust<only_bias>(
+                         load(score), load(turned + j * kLanes), slope, distance - (key + j),
+                         cap_derivatives ? cap_derivatives + (score - scores) : nullptr));
       }
     }
   }
 
-  // Transposes the square of biases that starts at key `first`, reading only `keys` of it.
+  // Transposes the square of biases that starts at key `first`, reading none past `keys`. Only
+  // their rows of it are meaningful, and the square before `to` may be spoilt.
   FMHA_NOINLINE void turn_biases(const char* const* rows, KeyRange keys, int64_t first,
                                  Real* to) const {
     if (is_empty(keys)) return;
     const RowFormat format{job_.a.bias.dtype, int(keys.end - keys.begin), job_.a.bias.stride[3]};
     Vec square[kLanes];
-    if (format.stride == 1 && format.count == kLanes) {
+    if (const int64_t start = keys.end - kLanes; format.stride == 1 && start >= 0) {
+      to += (start - first) * kLanes;
       with_any_element(format.dtype, [&]<class Element>() FMHA_INLINE_LAMBDA {
         FMHA_UNROLL for (int i = 0; i < kLanes; ++i) square[i] =
-            widen(reinterpret_cast<const Element*>(rows[i]) + first);
+            widen(reinterpret_cast<const Element*>(rows[i]) + start);
       });
     } else {
       Real staged[kLanes][2 * kLanes] = {};

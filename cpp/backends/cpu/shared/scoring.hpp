@@ -24,10 +24,11 @@ class Scoring {
   const double unit;  // the logit for a score of 1
 
   // With a soft cap, its derivative goes to `cap_derivative` unless that is null.
+  template <bool only_bias = false>
   FMHA_INLINE Vec adjust(Vec dot, Vec bias, Vec slope, Words distance,
                          Real* cap_derivative = nullptr) const {
     Vec score = dot * scale_;
-    if (capped) {
+    if (!only_bias && capped) {
       score = soft_cap(score, cap_, inverse_cap_);
       if (cap_derivative) {
         const Vec tanh = score * inverse_cap_;
@@ -35,7 +36,8 @@ class Scoring {
       }
     }
     score += bias;
-    if (sloped) score = fma(-slope, abs(__builtin_convertvector(distance, Vec)), score);
+    if (!only_bias && sloped)
+      score = fma(-slope, abs(__builtin_convertvector(distance, Vec)), score);
     score = min(splat(kLargest), max(splat(-kLargest), score));
     return bias == -kInfinity ? bias : score;
   }

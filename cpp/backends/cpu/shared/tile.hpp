@@ -3,8 +3,8 @@
 
 namespace fmha::cpu {
 
-// Tasks are cut at multiples of this many rows, so that a row's neighbours in a vector, and with
-// them its bits, do not depend on the size of the task.
+// A whole number of panels in every variant. Where tasks are cut between panels, a row's
+// neighbours, and with them its bits, do not depend on the size of the task.
 constexpr int kRowQuantum = 64;
 
 struct Tile {

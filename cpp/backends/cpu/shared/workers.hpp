@@ -10,7 +10,7 @@ namespace fmha::cpu {
 
 // Starting a team costs more than adding a thread to one.
 inline int32_t workers_for(const fmha_call* call, double multiply_adds) {
-  constexpr double kLeastForATeam = 2e6, kShare = 5e5;
+  constexpr double kLeastForATeam = 8e5, kShare = 4e5;
   if (multiply_adds < kLeastForATeam) return 1;
   if (multiply_adds >= kShare * call->threads) return call->threads;
   return static_cast<int32_t>(multiply_adds / kShare);

@@ -20,6 +20,10 @@ FMHA_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
 #endif
 }
 
+FMHA_INLINE Vec first_product(Vec a, Vec b) {
+  return kPerOperand == 1 ? a * b : multiply_add(a, b, Vec{});
+}
+
 template <int rows, int vectors>
 FMHA_INLINE void multiply_tile(const Product& p, int first_row) {
   const int64_t pitch = p.a_pitch, step = p.a_step;
@@ -32,27 +36,41 @@ FMHA_INLINE void multiply_tile(const Product& p, int first_row) {
       FMHA_UNROLL for (int v = 0; v < vectors; ++v) action(sum[r][v], r, v * kLanes);
     }
   };
-  for (bool first_run = true;; first_run = false) {
-    const Real* const run_end = b + lesser<int64_t>(p.run * kPanel, end - b);
-    for_each_sum([](Vec& part, int, int) { part = Vec{}; });
-    do {
-      Vec column[vectors];
-      FMHA_UNROLL for (int v = 0; v < vectors; ++v) column[v] = load(b + v * kLanes);
-      FMHA_UNROLL for (int r = 0; r < rows; ++r) {
-        const Vec element = splat(load<Real>(a + r * pitch));
-        FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
-          sum[r][v] = multiply_add(element, column[v], sum[r][v]);
-        }
+  // Takes one operand of each row and each lane.
+  const auto take_step = [&](auto update) FMHA_INLINE_LAMBDA {
+    Vec column[vectors];
+    FMHA_UNROLL for (int v = 0; v < vectors; ++v) column[v] = load(b + v * kLanes);
+    FMHA_UNROLL for (int r = 0; r < rows; ++r) {
+      const Vec element = splat(load<Real>(a + r * pitch));
+      FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
+        sum[r][v] = update(element, column[v], sum[r][v], earlier_runs[r] + v * kLanes);
       }
-      a += step;
-      b += kPanel;
-    } while (b != run_end);
-    if (!first_run)
-      for_each_sum([&](Vec& part, int r, int i) { part += load(earlier_runs[r] + i); });
-    if (b == end) break;
-    for_each_sum([&](Vec& part, int r, int i) { store(earlier_runs[r] + i, part); });
+    }
+    a += step;
+    b += kPanel;
+  };
+  // A sum is set aside in the next run's first step, so that the multipliers do not wait for that.
+  const int64_t run = p.run * kPanel;
+  const auto take_run = [&](auto set_aside) FMHA_INLINE_LAMBDA {
+    const Real* const run_end = b + lesser<int64_t>(run, end - b);
+    take_step([&](Vec x, Vec y, Vec part, Real* earlier) FMHA_INLINE_LAMBDA {
+      set_aside(part, earlier);
+      return first_product(x, y);
+    });
     // Left to itself, the compiler would move some of these into the registers that the loop needs.
     __asm__("" : "+m"(earlier_runs));
+    while (b != run_end) {
+      take_step([](Vec x, Vec y, Vec part, Real*)
+                    FMHA_INLINE_LAMBDA { return multiply_add(x, y, part); });
+    }
+  };
+  for_each_sum([](Vec& part, int, int) { part = Vec{}; });
+  take_run([](Vec, Real*) {});
+  if (b != end) {
+    take_run([](Vec part, Real* earlier) { store(earlier, part); });
+    while (b != end)
+      take_run([](Vec part, Real* earlier) { store(earlier, part + load(earlier)); });
+    for_each_sum([&](Vec& part, int r, int i) { part += load(earlier_runs[r] + i); });
   }
 
   Real* const c = p.c + first_row * kPanel;

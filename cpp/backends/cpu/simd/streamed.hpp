@@ -9,10 +9,15 @@ namespace fmha::cpu::FMHA_VARIANT {
 
 constexpr int kStreamLength = 64;
 constexpr int kStreamTileRows = 4;
-constexpr int kStreamTileKeys = lesser(kLanes, kRegisters / 8);
-constexpr int kStreamTileVectors = kRegisters / 8;
+// A register tile's keys, or its vectors of channels. Few rows need more, to hide the latency of
+// their sums.
+constexpr int stream_tile_width(int rows) {
+  return greater(kRegisters / 8, rows > 2 ? 1 : 8 / rows);
+}
+constexpr int kMostStreamTileKeys = lesser(kLanes, stream_tile_width(1));
 
-// Up to kStreamLength rows that are whole vectors, and as many rows to fetch meanwhile.
+// Up to kStreamLength rows, and as many rows to fetch meanwhile. A row's last vector ends with the
+// row, so it may overlap the one before. Queries and outputs hold their vectors end to end.
 struct Stream {
   fmha_dtype dtype;
   const char* const* rows;
@@ -22,19 +27,36 @@ struct Stream {
   // Passes over the same rows share the fetching: this one takes the rows j with j & mask == turn.
   int mask = 0, turn = 0;
 
+  int pitch() const { return int(round_up(channels, kLanes)); }  // of queries and outputs
+  int start_of(int first) const { return lesser(first, channels - kLanes); }
   bool fetches(int j) const { return (j & mask) == turn; }
 };
+
+// Lays a query out for such a stream. Channels that are met twice count half each time, since a 0
+// would make NaN of an infinite key.
+inline void overlap_last_vector(Real* query, int channels) {
+  const int whole = channels / kLanes * kLanes, last = channels - kLanes;
+  if (whole == channels) return;
+  for (int i = last; i < whole; ++i) query[i] /= 2;
+  store(query + whole, load(query + last));
+}
+
+// The reverse, for a row of outputs.
+FMHA_INLINE void close_up_last_vector(Real* outputs, int channels) {
+  store(outputs + channels - kLanes, load(outputs + round_up(channels, kLanes) - kLanes));
+}
 
 // scores[r][j] = queries[r] . keys[j], in whole tiles of keys.
 template <class Element, int rows>
 FMHA_NOINLINE void dot_keys(Stream keys, const Real* queries, Real* scores) {
+  constexpr int kTileKeys = lesser(kLanes, stream_tile_width(rows));
   // A burst of fetches stalls the arithmetic, so they are spread through the sums, unless those
   // take so many steps for each line that testing for one would cost more.
   constexpr bool kSpreadsFetches = 2 * kLanes * sizeof(Element) >= kCacheLine;
-  for (int first = 0; first < keys.count; first += kStreamTileKeys) {
-    const Element* key[kStreamTileKeys];
-    Vec sum[rows][kStreamTileKeys];
-    FMHA_UNROLL for (int j = 0; j < kStreamTileKeys; ++j) {
+  for (int first = 0; first < keys.count; first += kTileKeys) {
+    const Element* key[kTileKeys];
+    Vec sum[rows][kTileKeys];
+    FMHA_UNROLL for (int j = 0; j < kTileKeys; ++j) {
       key[j] = reinterpret_cast<const Element*>(keys.rows[first + j]);
       if (!kSpreadsFetches && keys.fetches(first + j)) {
         fetch(keys.upcoming[first + j], keys.upcoming_bytes);
@@ -44,22 +66,22 @@ FMHA_NOINLINE void dot_keys(Stream keys, const Real* queries, Real* scores) {
     for (int i = 0; i < keys.channels; i += kLanes) {
       const int at = i * sizeof(Element);
       if (kSpreadsFetches && at % kCacheLine == 0 && at < keys.upcoming_bytes) {
-        FMHA_UNROLL for (int j = 0; j < kStreamTileKeys; ++j) {
+        FMHA_UNROLL for (int j = 0; j < kTileKeys; ++j) {
           if (keys.fetches(first + j)) fetch_line(keys.upcoming[first + j] + at);
         }
       }
-      Vec part[kStreamTileKeys];
-      FMHA_UNROLL for (int j = 0; j < kStreamTileKeys; ++j) part[j] = widen(key[j] + i);
+      Vec part[kTileKeys];
+      FMHA_UNROLL for (int j = 0; j < kTileKeys; ++j) part[j] = widen(key[j] + keys.start_of(i));
       FMHA_UNROLL for (int r = 0; r < rows; ++r) {
-        const Vec query = load(queries + r * keys.channels + i);
-        FMHA_UNROLL for (int j = 0; j < kStreamTileKeys; ++j) {
+        const Vec query = load(queries + r * keys.pitch() + i);
+        FMHA_UNROLL for (int j = 0; j < kTileKeys; ++j) {
           sum[r][j] = fma(query, part[j], sum[r][j]);
         }
       }
     }
     FMHA_UNROLL for (int r = 0; r < rows; ++r) {
-      const Vec dots = lane_sums<kStreamTileKeys>(sum[r]);
-      std::memcpy(scores + r * kStreamLength + first, &dots, kStreamTileKeys * sizeof(Real));
+      const Vec dots = lane_sums<kTileKeys>(sum[r]);
+      std::memcpy(scores + r * kStreamLength + first, &dots, kTileKeys * sizeof(Real));
     }
   }
 }
@@ -69,6 +91,7 @@ FMHA_INLINE void add_channels(Stream values, int first, const Real* weights, con
                               Real* outputs) {
   Vec sum[rows][vectors];
   FMHA_UNROLL for (int i = 0; i < rows * vectors; ++i) sum[i / vectors][i % vectors] = Vec{};
+  const int last = values.start_of(first + (vectors - 1) * kLanes) - first;
   if (values.upcoming_bytes == 0) values.turn = -1;
   for (int j = 0; j < values.count; ++j) {
     const auto* value = reinterpret_cast<const Element*>(values.rows[j]) + first;
@@ -76,7 +99,8 @@ FMHA_INLINE void add_channels(Stream values, int first, const Real* weights, con
       fetch(values.upcoming[j] + first * sizeof(Element), vectors * kLanes * sizeof(Element));
     }
     Vec part[vectors];
-    FMHA_UNROLL for (int v = 0; v < vectors; ++v) part[v] = widen(value + v * kLanes);
+    FMHA_UNROLL for (int v = 0; v < vectors; ++v) part[v] =
+        widen(value + (v + 1 < vectors ? v * kLanes : last));
     FMHA_UNROLL for (int r = 0; r < rows; ++r) {
       const Vec weight = splat(weights[r * kStreamLength + j]);
       FMHA_UNROLL for (int v = 0; v < vectors; ++v) sum[r][v] = fma(weight, part[v], sum[r][v]);
@@ -84,22 +108,22 @@ FMHA_INLINE void add_channels(Stream values, int first, const Real* weights, con
   }
   FMHA_UNROLL for (int r = 0; r < rows; ++r) {
     FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
-      Real* to = outputs + r * values.channels + first + v * kLanes;
+      Real* to = outputs + r * values.pitch() + first + v * kLanes;
       store(to, fma(load(to), splat(keep[r]), sum[r][v]));
     }
   }
 }
 
-// outputs[r] = outputs[r] * keep[r] + weights[r] . values
-template <class Element, int rows>
-FMHA_NOINLINE void add_values(Stream values, const Real* weights, const Real* keep, Real* outputs) {
-  constexpr int kWide = kStreamTileVectors * kLanes;
-  int first = 0;
-  for (; first + kWide <= values.channels; first += kWide) {
-    add_channels<Element, rows, kStreamTileVectors>(values, first, weights, keep, outputs);
+// outputs[r] = outputs[r] * keep[r] + weights[r] . values, from channel `first` on.
+template <class Element, int rows, int vectors = stream_tile_width(rows)>
+FMHA_NOINLINE void add_values(Stream values, const Real* weights, const Real* keep, Real* outputs,
+                              int first = 0) {
+  for (; first + vectors * kLanes <= values.pitch(); first += vectors * kLanes) {
+    add_channels<Element, rows, vectors>(values, first, weights, keep, outputs);
   }
-  for (; first < values.channels; first += kLanes) {
-    add_channels<Element, rows, 1>(values, first, weights, keep, outputs);
+  if constexpr (vectors > 1) {
+    if (first == values.pitch()) return;
+    add_values<Element, rows, vectors / 2>(values, weights, keep, outputs, first);
   }
 }
 

@@ -13,7 +13,6 @@ struct RowFormat {
 
   bool contiguous() const { return stride == 1 || count == 1; }
   int padded() const { return int(round_up(count, kLanes)); }
-  bool whole_vectors() const { return stride == 1 && count % kLanes == 0; }
 };
 
 FMHA_INLINE RowFormat format_of(const fmha_tensor& t) {
@@ -48,6 +47,10 @@ FMHA_INLINE void read_elements(RowFormat format, const char* row, Real* to) {
   int i = 0;
   if (format.stride == 1) {
     for (; i + kLanes <= format.count; i += kLanes) store(to + i, widen(from + i));
+    if (FMHA_VECTOR_BYTES < 64 && 0 < i && i < format.count) {  // quicker than `gather`
+      store(to + i, Vec{});
+      return store(to + format.count - kLanes, widen(from + format.count - kLanes));
+    }
   }
   for (; i < format.count; i += kLanes) {
     store(to + i,
