@@ -5,8 +5,8 @@
 
 #include <cstring>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 #endif
 
 #include "host/thread_count.hpp"
@@ -18,7 +18,7 @@ namespace {
 
 // On a smaller task, another thread costs more than it saves.
 constexpr int64_t min_task_bytes = 64 << 10, max_task_bytes = 128 << 10;
-// Below these, stores that bypass the caches cost more than they save.
+// Below these, keeping lines out of the caches costs more than it saves.
 constexpr int64_t min_bypass_bytes = 32 << 10, min_bypass_item = 64;
 
 // More threads than this add no memory bandwidth that a bus could use.
@@ -44,48 +44,68 @@ void copy_box(const Box& box) {
   }
 }
 
-// A GPU is slow to fetch lines that a core holds changed in its own cache.
-#ifdef __SSE2__
-void copy_past_caches(const Box& box) {
-  const size_t item = box.item;
-  walk(box.axes, box.rank, box.to, box.from, [item](char* to, const char* from) {
-    const size_t bypassed = reinterpret_cast<uintptr_t>(to) % 16 ? 0 : item / 16 * 16;
-    for (size_t i = 0; i < bypassed; i += 16) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(to + i),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i)));
-    }
-    if (bypassed < item) memcpy(to + bypassed, from + bypassed, item - bypassed);
-  });
+// A GPU is slow to read or write lines that a core holds in its own cache.
+#ifdef __x86_64__
+constexpr size_t line_bytes = 64;
+
+void store_past_caches(char* to, const char* from, size_t bytes) {
+  size_t i = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % 16);
+  if (i > 0) memcpy(to, from, i);
+  const auto move = [&](size_t at) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  };
+  for (; i + line_bytes <= bytes; i += line_bytes) {
+    __builtin_prefetch(from + i + 4096, 0, 2);  // the hardware's own stops at each page's end
+    move(i), move(i + 16), move(i + 32), move(i + 48);
+  }
+  for (; i + 16 <= bytes; i += 16) move(i);
+  if (i < bytes) memcpy(to + i, from + i, bytes - i);
+}
+
+// Processors without CLDEMOTE take it for a no-op.
+[[gnu::target("cldemote")]] void copy_and_let_go(char* to, const char* from, size_t bytes) {
+  memcpy(to, from, bytes);
+  for (size_t i = 0; i < bytes; i += line_bytes) _cldemote(const_cast<char*>(from + i));
 }
 
 void finish_stores() { _mm_sfence(); }
 #else
-void copy_past_caches(const Box& box) { copy_box(box); }
+void store_past_caches(char* to, const char* from, size_t bytes) { memcpy(to, from, bytes); }
+void copy_and_let_go(char* to, const char* from, size_t bytes) { memcpy(to, from, bytes); }
 void finish_stores() {}
 #endif
 
-void copy_serially(std::span<const Box> boxes, bool bypass) {
+// For one long item. Null for a plain copy.
+using CopyRun = void (*)(char* to, const char* from, size_t bytes);
+
+void copy_serially(std::span<const Box> boxes, CopyRun copy_run) {
   for (const Box& whole : boxes) {
     if (whole.bytes() == 0) continue;
     Box box = whole.collapsed();
     if (box.rank == 0) box.add_axis(1, 0, 0);
-    (bypass && box.item >= min_bypass_item ? copy_past_caches : copy_box)(box);
+    if (copy_run && box.item >= min_bypass_item) {
+      walk(box.axes, box.rank, box.to, box.from,
+           [&](char* to, const char* from) { copy_run(to, from, box.item); });
+    } else {
+      copy_box(box);
+    }
   }
-  if (bypass) finish_stores();
+  if (copy_run) finish_stores();
 }
 
-void copy_on_threads(std::span<const Box> boxes, bool for_gpu) {
+void copy_on_threads(std::span<const Box> boxes, CopyRun copy_run) {
   int64_t total = 0;
   for (const Box& box : boxes) total += box.bytes();
-  const bool bypass = for_gpu && total >= min_bypass_bytes;
+  if (total < min_bypass_bytes) copy_run = nullptr;
   const int threads = total < 2 * min_task_bytes ? 1 : copy_threads();
-  if (threads == 1) return copy_serially(boxes, bypass);
+  if (threads == 1) return copy_serially(boxes, copy_run);
 
   struct Work {
     std::vector<Box> parts;
     std::vector<size_t> task_starts;
-    bool bypass;
-  } work{{}, {}, bypass};
+    CopyRun copy_run;
+  } work{{}, {}, copy_run};
   const int64_t task_bytes =
       std::clamp(round_up(total / threads, 64), min_task_bytes, max_task_bytes);
   int64_t in_task = task_bytes;
@@ -102,17 +122,19 @@ void copy_on_threads(std::span<const Box> boxes, bool for_gpu) {
   const auto tasks = static_cast<int64_t>(work.task_starts.size());
   work.task_starts.push_back(work.parts.size());
   const fmha_task copy_task = [](void* context, int64_t task, int32_t) {
-    const auto& [parts, starts, bypass] = *static_cast<Work*>(context);
-    copy_serially({parts.data() + starts[task], parts.data() + starts[task + 1]}, bypass);
+    const auto& [parts, starts, copy_run] = *static_cast<Work*>(context);
+    copy_serially({parts.data() + starts[task], parts.data() + starts[task + 1]}, copy_run);
   };
   parallel_for(tasks, static_cast<int>(std::min<int64_t>(threads, tasks)), copy_task, &work);
 }
 
 }  // namespace
 
-void copy_on_host(std::span<const Box> boxes) { copy_on_threads(boxes, false); }
+void copy_on_host(std::span<const Box> boxes) { copy_on_threads(boxes, nullptr); }
 
-void copy_for_gpu(std::span<const Box> boxes) { copy_on_threads(boxes, true); }
+void copy_for_gpu(std::span<const Box> boxes) { copy_on_threads(boxes, store_past_caches); }
+
+void copy_from_gpu(std::span<const Box> boxes) { copy_on_threads(boxes, copy_and_let_go); }
 
 void prefault([[maybe_unused]] const fmha_tensor& output) {
 #ifdef MADV_POPULATE_WRITE
@@ -131,6 +153,10 @@ void prefault([[maybe_unused]] const fmha_tensor& output) {
   } range{reinterpret_cast<uintptr_t>(output.data),
           reinterpret_cast<uintptr_t>(output.data) + bytes};
   range.begin -= range.begin % sysconf(_SC_PAGESIZE);
+  // Memory that is used again, as a recycled result is, has its pages already.
+  unsigned char is_resident = 0;
+  const uintptr_t middle = (range.begin + bytes / 2) / huge_page * huge_page;
+  if (mincore(reinterpret_cast<void*>(middle), 1, &is_resident) == 0 && is_resident & 1) return;
   const fmha_task populate = [](void* context, int64_t task, int32_t) {
     const auto [begin, end] = *static_cast<Range*>(context);
     const uintptr_t page = (begin / huge_page + task) * huge_page, first = std::max(page, begin);
