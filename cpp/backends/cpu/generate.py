@@ -20,7 +20,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-RATINGS = {"amx": 260, "avx512bf16": 240, "avx512": 220, "avx2": 200, "neon": 200, "baseline": 100}
+ISAS = ("amx", "avx512bf16", "avx512", "avx2", "neon", "baseline")
 ISAS_OF_PROCESSOR = {
     "x86_64": ("amx", "avx512bf16", "avx512", "avx2", "baseline"),
     "aarch64": ("neon", "baseline"),
@@ -62,7 +62,7 @@ MANIFEST_OPERATIONS = {operation.op: operation for operation in OPERATIONS if op
 
 FIELDS = {
     "op": Field(one_of(*MANIFEST_OPERATIONS), "attention"),
-    "isa": Field(one_of(*RATINGS), None),
+    "isa": Field(one_of(*ISAS), None),
     "dtype": Field(one_of(*DTYPES)),
     "tile": Field(sizes(3)),
     "pipeline": Field(one_of(*FETCHES_AHEAD), "qr_async"),
@@ -91,14 +91,14 @@ class Kernel:
     def variant(self) -> str:
         return f"{self.isa}_{self.arithmetic}"
 
-    def definition(self) -> str:
+    def definition(self, is_default: bool) -> str:
         """Its `Instance`, which goes by the kernel's name."""
         title = self.operation.folder.title()
         fields = {
             "name": f'"{self.name}"',
             "arch": f'"{self.isa}"',
             "isa": f"Isa::{self.isa}",
-            "rating": RATINGS[self.isa],
+            "is_default": str(is_default).lower(),
             "tile": f"{{{', '.join(map(str, self.tile))}}}",
             "pipeline": f'"{self.pipeline}"' if self.operation.pipelines else '""',
             "fetches_ahead": str(FETCHES_AHEAD[self.pipeline]).lower(),
@@ -142,6 +142,11 @@ def check(instance: Instance) -> None:
         raise instance.error("dtype", f'{isa} takes "bf16"; got "{dtype}"')
 
 
+def defaults_among(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """The first of each operation, instruction set and dtype."""
+    return list({(x.operation.op, x.isa, x.dtype): x for x in reversed(kernels)}.values())
+
+
 def kernels_of(instances: Sequence[Instance], isas: Sequence[str]) -> list[Kernel]:
     kernels = []
     for instance in instances:
@@ -160,17 +165,15 @@ def kernels_of(instances: Sequence[Instance], isas: Sequence[str]) -> list[Kerne
         for dtype in operation.dtypes
         if isa in isas and (operation.op, isa, dtype) not in served
     ]
-    defaults: dict[tuple[str | None, str, str], Kernel] = {
-        (x.operation.op, x.isa, x.dtype): x for x in reversed(kernels)
-    }
+    defaults = defaults_among(kernels)
     kernels += [
         Kernel(operation, x.isa, x.dtype, (*operation.always_tile[:2], x.tile[2]))
         for operation in OPERATIONS
         for x in kernels
-        if x.dtype in operation.dtypes and x is defaults.get((operation.follows, x.isa, x.dtype))
+        if x.dtype in operation.dtypes and x.operation.op == operation.follows and x in defaults
     ]
     by_name = {kernel.name: kernel for kernel in kernels}
-    return sorted(by_name.values(), key=lambda kernel: -RATINGS[kernel.isa])
+    return sorted(by_name.values(), key=lambda kernel: ISAS.index(kernel.isa))
 
 
 def includes(header: str, kernels: Iterable[Kernel]) -> list[str]:
@@ -178,10 +181,11 @@ def includes(header: str, kernels: Iterable[Kernel]) -> list[str]:
 
 
 def table_source(kernels: Sequence[Kernel]) -> list[str]:
+    defaults = defaults_among(kernels)
     return [
         *includes("operation.hpp", kernels),
         "namespace fmha::cpu {",
-        *(kernel.definition() for kernel in kernels),
+        *(kernel.definition(kernel in defaults) for kernel in kernels),
         "constexpr fmha_kernel kKernels[] = {",
         *(f"  {kernel.record()}," for kernel in kernels),
         "};",

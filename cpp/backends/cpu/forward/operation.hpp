@@ -6,6 +6,8 @@
 
 namespace fmha::cpu {
 
+int32_t rate_forward(const fmha_kernel*, const fmha_problem*, const fmha_device_info*,
+                     fmha_message*);
 fmha_status launch_forward(const fmha_kernel*, const fmha_problem*, fmha_call*, fmha_message*);
 
 // Only float32 operands hold an 8-bit number times its scale. One kernel takes every fp8 dtype.
@@ -31,6 +33,7 @@ constexpr Operation kForward{
     .features = kAttentionFeatures | FMHA_PAGED | FMHA_LSE |
                 (operands == FMHA_FLOAT32 && !is_fp8(dtype) ? FMHA_NARROW_KV : 0) |
                 (dtype != sum_dtype(dtype) ? FMHA_WIDE_OUT : 0),
+    .rate = rate_forward,
     .launch = launch_forward,
 };
 

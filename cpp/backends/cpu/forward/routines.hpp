@@ -22,6 +22,8 @@ extern constexpr ForwardRoutines kForwardRoutines{
                    : kLanes == 16  ? kMaxDecodeRows
                                    : 12,
     .panel_rows = kPanel,
+    .lanes = kLanes,
+    .key_step = kKeyStep,
     .join_splits = join_splits,
     .summarise_band = summarise_band,
 };

@@ -17,10 +17,13 @@ constexpr double kMultiplyAddsPerLongTask = 32e6;
 // A block's keys and values should stay in the second-level cache, and a task's queries and
 // accumulators in the third.
 constexpr int64_t kMaxBlockElements = 64 * 1024, kMaxTaskElements = 512 * 1024;
-// Reading a key takes about as long as this many rows' arithmetic on it.
-constexpr int64_t kRowsPerRead = 16;
-// And the softmax, as long as this many of a pair's multiply-adds.
+// Reading a key takes about as long as this many rows' arithmetic on it, and moving a row in and
+// out as long as this many keys'.
+constexpr int64_t kRowsPerRead = 16, kKeysPerRowMoved = 48;
+// The softmax adds about this many to a pair's multiply-adds.
 constexpr int64_t kMultiplyAddsPerWeight = 16;
+// On fewer bytes for each worker, fetching ahead costs a short decode more than it saves.
+constexpr double kLeastBytesToFetch = 1 << 20;
 // Memory is read at full speed in runs of about this length.
 constexpr int64_t kLongRunBytes = 2048;
 
@@ -50,8 +53,10 @@ void Schedule::add(const ForwardJob& job, const Sequence& sequence, int64_t repe
   entry.keys = keys_of_positions(a, sequence, 0, sequence.q.length);
   const int64_t keys_per_row =
       std::min(entry.keys.end - entry.keys.begin, a.window_left + a.window_right + 1);
-  entry.pairs = double(std::max(entry.rows, kRowsPerRead)) * double(keys_per_row) +
-                double(entry.slot_rows * kRowsPerRead);
+  entry.pairs =
+      double(round_up(std::max<int64_t>(entry.rows, 1), kRowsPerRead)) * double(keys_per_row) +
+      double(entry.slot_rows * kKeysPerRowMoved);
+  key_rows_ += double(repeats * a.k.shape[1]) * double(entry.keys.end - entry.keys.begin);
   multiply_adds_ += entry.pairs * double(repeats * a.k.shape[1] *
                                          (a.q.shape[3] + a.v.shape[3] + kMultiplyAddsPerWeight));
 }
@@ -128,6 +133,10 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
     } else {
       break;
     }
+  }
+  const double bytes = key_rows_ * double(channels * element_size(a.k.dtype));
+  if (!has_tiled_tasks_ && !present(a.page_table) && bytes < kLeastBytesToFetch * workers) {
+    job.fetches_ahead = false;
   }
   if (!entries_.empty() && workers > 1) cut_last_tasks(job, workers);
 }

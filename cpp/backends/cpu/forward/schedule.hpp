@@ -12,7 +12,8 @@ class Schedule {
  public:
   // Reads every length once. False when out of memory.
   bool read_sequences(const ForwardJob& job);
-  // Sets the job's tile rows and decode heads so that the workers have enough tasks to share.
+  // Fits the job's tile, decode heads and fetching to the caches, and to the workers' need for
+  // tasks.
   void cut(ForwardJob& job, int32_t workers);
 
   double multiply_adds() const { return multiply_adds_; }
@@ -65,7 +66,7 @@ class Schedule {
 
   Entry only_entry_;
   std::span<Entry> entries_;
-  double multiply_adds_ = 0;
+  double multiply_adds_ = 0, key_rows_ = 0;
   int64_t tasks_ = 0, joins_ = 0;
   int64_t part_quantum_ = kRowQuantum;
   int64_t halved_ = 0, quartered_ = 0;  // the last tasks, and the last of those

@@ -17,7 +17,7 @@ constexpr fmha_dtypes kConvertibleFloats =
 struct Instance {
   const char *name, *arch;
   Isa isa;
-  int32_t rating;
+  bool is_default;  // the first of its operation, instruction set and dtype
   Tile tile;
   const char* pipeline;
   bool fetches_ahead;
@@ -36,13 +36,13 @@ const Routines& routines_of(const fmha_kernel* kernel) {
 // For a kernel that serves every problem that its record allows.
 inline int32_t rate_by_isa(const fmha_kernel* kernel, const fmha_problem*, const fmha_device_info*,
                            fmha_message*) {
-  return instance_of(kernel).rating;
+  return multiply_adds_per_cycle(instance_of(kernel).isa);
 }
 
 // Sums in float64 are slower, so they are for problems that need them.
 inline int32_t rate_by_isa_and_sums(const fmha_kernel* kernel, const fmha_problem*,
                                     const fmha_device_info*, fmha_message*) {
-  return instance_of(kernel).rating - (kernel->dtype == FMHA_FLOAT64);
+  return multiply_adds_per_cycle(instance_of(kernel).isa) - (kernel->dtype == FMHA_FLOAT64);
 }
 
 // What an operation's kernels of one dtype have in common. The fields are fmha_kernel's.

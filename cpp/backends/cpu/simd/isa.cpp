@@ -56,6 +56,13 @@ bool tiles_permitted() {
 
 }  // namespace
 
+// Intel's later cores leave bfloat16 to AMX, and multiply pairs more slowly than float32. Model
+// 0x55 with these instructions is Cooper Lake, which came before.
+const bool has_slow_bfloat16_dots = [] {
+  constexpr unsigned kFamilyAndModel = 0x0fff0ff0, kCooperLake = 0x00050650;
+  return Leaf(0, 0).ebx == signature_INTEL_ebx && (Leaf(1, 0).eax & kFamilyAndModel) != kCooperLake;
+}();
+
 bool can_run(Isa isa, fmha_message* why) {
   static const Processor processor;
   const auto needs = [&](bool present, unsigned state, const char* name) -> bool {
@@ -78,6 +85,8 @@ bool can_run(Isa isa, fmha_message* why) {
   __builtin_unreachable();
 }
 #else
+const bool has_slow_bfloat16_dots = false;
+
 // Elsewhere, only instruction sets that every processor of the architecture has are compiled.
 bool can_run(Isa, fmha_message*) { return true; }
 #endif
