@@ -71,6 +71,8 @@ GPU_ZOO = {
         Layer((8, 12, 12, 1024, 1024, 64), causal=True, dtype="float32"),
         Layer((64, 12, 12, 197, 197, 64), dtype="float32"),
         Layer((2, 8, 8, 2048, 2048, 256), dtype="float32"),
+        Layer((2, 8, 8, 2048, 2048, 320), dtype="float32"),
+        Layer((1, 1, 1, 4096, 4096, 512), dtype="float32"),
     ],
     "shared_bias": [
         Layer((16, 12, 12, 512, 512, 64), extra="bias"),

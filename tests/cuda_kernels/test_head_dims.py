@@ -15,12 +15,28 @@ CASES = {
     "split": Case((20,), (2100,), heads=(1, 1), spread=1.0),
     "ragged": Case((133, 0, 9), (70, 5, 0), (2, 1), group=True, margins=(2, 5), padding=(1, 2)),
 }
+MANY_JOBS = Case((20, 9), (2400, 1300), heads=(66, 2), dims=(50, 63), padding=(1, 70))
+COPIED = {
+    "padded": MANY_JOBS,
+    "packed": MANY_JOBS.but(group=True, margins=(2, 5), layout="bshd", causal=True),
+    "strided": MANY_JOBS.but(dims=(56, 40), strides=("fortran",) * 5),
+}
 
 
 @pytest.mark.parametrize("name", [*CASES, "everything"])
 @pytest.mark.parametrize("dims", [(320, 264), (384, 384), (512, 512), (576, 512)], ids=str)
 def test_wide_heads(target, dims, name):
     case = CASES.get(name) or everything(target, CASES["tiles"])
+    check_or_skip(target, case.but(dims=dims))
+
+
+@pytest.mark.parametrize("name", [*CASES, "everything", "few rows"])
+@pytest.mark.parametrize("dims", [(1024, 900), (40, 650), (770, 30)], ids=str)
+def test_heads_over_a_cluster(target, dims, name):
+    if target.dtype != np.float32:
+        pytest.skip("only float32 has tensor cores at these sizes")
+    cases = CASES | {"few rows": Case((5, 70), (300, 300), (2, 2), dropout=0.2)}
+    case = cases.get(name) or everything(target, CASES["tiles"])
     check_or_skip(target, case.but(dims=dims))
 
 
@@ -35,9 +51,18 @@ def test_blocks_with_several_unaligned_jobs(target):
     check_or_skip(target, Case((20,) * 10, (140,) * 10, heads=(40, 8), dims=(36, 50)))
 
 
+@pytest.mark.parametrize("form", COPIED)
+def test_keys_that_many_jobs_read_are_copied_to_aligned_rows(target, torch, form):
+    if "unaligned" not in str(target):
+        pytest.skip("for the kernels that take unaligned rows")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        check_or_skip(target, COPIED[form])
+    assert sum("aligned_copy" in event.name for event in profile.events()) == 2
+
+
 @pytest.mark.parametrize("dim", [36, 63, 100, 128, 192, 320, 512])
 def test_hopper_chooses_tensor_cores(target, torch, dim):
-    if target.kernel or target.dtype == np.float64 or (target.dtype == np.float32 and dim > 256):
+    if target.kernel or target.dtype == np.float64:
         pytest.skip("for the library's own choice, where it has such kernels")
     if not any(k.arch == "sm90" and not k.unavailable for k in fm.kernels("cuda")):
         pytest.skip("needs the sm90 library")

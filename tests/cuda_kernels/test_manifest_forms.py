@@ -21,6 +21,7 @@ def names(tmp_path, family, *lines):
         ("sm90", 576, "head_dim_v = 512", "sm90_bf16_d576v512_128x64x32"),
         ("float32", 64, "", "sm90_fp32_d64_128x64"),
         ("float32", 64, 'tile = "64x64x64"', "sm90_fp32_d64_64x64"),
+        ("float32", 1024, "", "sm90_fp32_d1024_128x64"),
         ("sm90", 32, 'options = "bias"', "sm90_bf16_d32_128x128x64_bias"),
         ("decode", 576, "head_dim_v = 512", "sm90_decode_bf16_d576v512_16x32_s1"),
     ],

@@ -28,6 +28,7 @@ struct Pace {
   float jobs_at_once;
   float waste = 1;                // its time for the bytes, over that of the memory itself
   bool joins_in_cluster = false;  // can combine a few splits without a second launch
+  int blocks_per_job = 1;         // of a cluster, which share out its channels
 };
 
 struct Division {

@@ -62,13 +62,18 @@ void choose_sections(const fmha_attention& p, const Outline& o, Partition& parti
       Divisor::of(width * partition.tiles_per_stream * partition.splits.value);
 }
 
+// Of multiprocessors, each of which takes one job at a time.
+int teams_of(const Outline& o, const Pace& pace) {
+  return std::max(o.multiprocessors / pace.blocks_per_job, 1);
+}
+
 // Few tiles are split to fill the card. Tiles that read their keys once are also split when they
 // would end at different times: those of uneven sequences, or of a last, nearly empty wave.
 Splitting choose_splits(const fmha_kernel* kernel, const Outline& o, const Load& load,
                         const Pace& pace) {
   const int64_t keys = std::min(o.most_keys, o.window_left + o.window_right + o.longest);
   const int64_t tiles = load.jobs, resident = pace.jobs_at_once, tile_keys = kernel->tile[1];
-  const int64_t multiprocessors = o.multiprocessors;
+  const int64_t multiprocessors = teams_of(o, pace);
   const bool reads_once = reads_keys_once(o, kernel->tile[0]);
   if (pace.joins_in_cluster && keys > 2 * tile_keys && keys <= kKeysOfCluster &&
       2 * tiles <= multiprocessors) {
@@ -111,9 +116,10 @@ Partition divide(const fmha_kernel* kernel, const fmha_attention& a, const Outli
 
   Load load = load_of(o, group, kernel->tile[0], kernel->tile[1]);
   load.jobs = std::max<float>(load.jobs, tiles_of(partition));
-  const Splitting splitting = tiles_of(partition)
-                                  ? choose_splits(kernel, o, load, pace_of(kernel, o, load.rows))
-                                  : Splitting{1, 1};
+  const Pace pace = pace_of(kernel, o, load.rows);
+  const Splitting splitting =
+      tiles_of(partition) ? choose_splits(kernel, o, load, pace) : Splitting{1, 1};
+  partition.blocks_per_job = pace.blocks_per_job;
   partition.splits = Divisor::of(splitting.splits);
   partition.joins_in_cluster = splitting.in_cluster;
   partition.least_keys_per_split = splitting.least_keys;
@@ -123,18 +129,20 @@ Partition divide(const fmha_kernel* kernel, const fmha_attention& a, const Outli
 
 }  // namespace
 
-int32_t accept_counts(const fmha_attention& a, fmha_message* why) {
+int32_t accept_counts(const fmha_attention& a, fmha_message* why, int blocks) {
   const double rows = double(a.q.shape[0]) * a.q.shape[1] * a.q.shape[2];
   const double count = rows + double(a.sequences) * a.q.shape[1];
-  if (count <= 2e9) return 1;
-  return FMHA_DECLINE(why, "the rows and heads of all sequences number %.3g, more than 2e9", count);
+  const double most = 2e9 / blocks;
+  if (count <= most) return 1;
+  return FMHA_DECLINE(why, "the rows and heads of all sequences number %.3g, more than %.3g", count,
+                      most);
 }
 
 float estimate(const fmha_kernel* kernel, const Outline& o, PaceOf pace_of) {
   const Load load = load_of(o, interleaved_heads(o), kernel->tile[0], kernel->tile[1]);
   const Pace pace = pace_of(kernel, o, load.rows);
   const int splits = choose_splits(kernel, o, load, pace).splits;
-  return time_of(load, pace, o.multiprocessors, splits) *
+  return time_of(load, pace, teams_of(o, pace), splits) *
          (is_for_hopper(kernel) ? 1 : kCompiledByDriver);
 }
 
@@ -156,18 +164,21 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, PaceO
     partition.keys_to_prefetch =
         std::min<int64_t>(kPrefetchBytes / (tiles * splits * key_bytes(p) + 1), 1024);
   }
-  const uint32_t cluster = partition.joins_in_cluster ? splits : 1;
-  if (splits > cluster && !prepare_to_combine(params, call)) return FMHA_OUT_OF_MEMORY;
+  const uint32_t cluster = partition.joins_in_cluster ? splits : partition.blocks_per_job;
+  const bool combines = splits > 1 && !partition.joins_in_cluster;
+  if (combines && !prepare_to_combine(params, call)) return FMHA_OUT_OF_MEMORY;
   if (p.may_have_padding(Tokens::kQueries)) {
     partition.padding_blocks =
         round_up(std::min(multiprocessors, ceil_div(p.q.shape[0] * p.q.shape[2], 16)), cluster);
   }
 
-  const Grid grid{.blocks = {uint32_t(partition.padding_blocks + tiles * splits), 1, 1},
-                  .cluster = cluster,
-                  .overlaps_previous = is_for_hopper(kernel)};
+  const Grid grid{
+      .blocks = {uint32_t(partition.padding_blocks + tiles * splits * partition.blocks_per_job), 1,
+                 1},
+      .cluster = cluster,
+      .overlaps_previous = is_for_hopper(kernel)};
   FMHA_TRY(enqueue(attend, grid, &params, call, error));
-  return splits == cluster ? FMHA_OK : combine(kernel, params, call, error);
+  return combines ? combine(kernel, params, call, error) : FMHA_OK;
 }
 
 Partition by_heads(const fmha_attention& a, int splits) {

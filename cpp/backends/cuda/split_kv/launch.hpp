@@ -10,8 +10,9 @@ namespace fmha::cuda::split_kv {
 // A kernel's pace when its tiles have this many rows.
 using PaceOf = Pace(const fmha_kernel* kernel, const Outline& outline, float rows);
 
-// Declines, returning 0, a problem whose rows cannot be counted in 32 bits.
-int32_t accept_counts(const fmha_attention& attention, fmha_message* why);
+// Declines, returning 0, a problem whose rows cannot be counted in 32 bits, with so many blocks
+// each.
+int32_t accept_counts(const fmha_attention& attention, fmha_message* why, int blocks = 1);
 
 float estimate(const fmha_kernel* kernel, const Outline& outline, PaceOf pace_of);
 

@@ -23,7 +23,8 @@ struct Partition {
   int32_t padding_blocks;  // the first blocks of the grid, which only clear padding rows
   // A tile's splits are one cluster, last split first, and join without a second launch.
   int32_t joins_in_cluster;
-  Divisor splits;  // at most; a tile with few keys uses fewer
+  int32_t blocks_per_job;  // which are a cluster, and share out the channels
+  Divisor splits;          // at most; a tile with few keys uses fewer
   // A section is the streams that run together, because their keys fit in the L2 cache.
   Divisor section_streams, last_section_streams, section_blocks;
   // A group is the heads that are interleaved: all that share a KV head or, with dropout, one.

@@ -157,13 +157,15 @@ FMHA_DEVICE Work locate_block(const Params& params, int block) {
 
 // The whole block calls this first. False if it has no more to do. `while_waiting` is called if
 // the block knows its work before the previous kernel has ended, and must not read global memory.
+// So many `sharers` in a row get the same work.
 template <class T, class Idle>
-FMHA_DEVICE bool claim_work(const Params& params, Work& shared_work, Idle while_waiting) {
+FMHA_DEVICE bool claim_work(const Params& params, Work& shared_work, Idle while_waiting,
+                            int sharers = 1) {
   const auto& [p, partition] = params;
   const int block = int(blockIdx.x) - partition.padding_blocks, warps = blockDim.x / 32;
   if (partition.reads_lengths) await_previous_kernel();
   if (block >= 0) {
-    if (threadIdx.x == 0) shared_work = locate_block<T>(params, block);
+    if (threadIdx.x == 0) shared_work = locate_block<T>(params, block / sharers);
     __syncthreads();
     if (!partition.reads_lengths && shared_work.rows > 0) while_waiting();
   }

@@ -2,11 +2,13 @@
 // while the tensor cores work on one, the block splits the next into its parts.
 //
 // Each warpgroup has 64 rows. But a wide head comes in two chunks of channels, and then two
-// warpgroups have the same rows, and half of each chunk.
+// warpgroups have the same rows, and half of each chunk. A wider one still is spread over a
+// cluster, with one chunk in each block.
 #pragma once
 
 #include "device/chains.cuh"
 #include "device/scores.cuh"
+#include "sm90/float32/exchange.cuh"
 #include "sm90/float32/parts.cuh"
 #include "split_kv/mask.cuh"
 #include "split_kv/trim.cuh"
@@ -17,10 +19,10 @@ using split_kv::Params;
 using split_kv::Row;
 using split_kv::Work;
 
-template <int kChunkChannels, int kChunks, int kGroups>
+template <int kChunkChannels, int kChunks, int kGroups, bool kSpreads>
 class Kernel {
   static constexpr int kThreads = 128 * kGroups, kKeys = kGroupRows, kScores = kKeys / 2;
-  static constexpr bool kSharesRows = kChunks > 1;
+  static constexpr bool kSharesRows = kChunks > 1, kJoinsScores = kSharesRows || kSpreads;
   static constexpr int kOwnChannels = kChunkChannels / kChunks;  // of a chunk
   static constexpr int kOutputs = kOwnChannels / 2;
   using Partial = PartialSoftmax<float>;
@@ -30,7 +32,7 @@ class Kernel {
   struct Shared {
     Tile q[kGroups];  // by warpgroup, or by chunk
     Tile buffers[2];
-    float4 scores[kSharesRows ? kThreads / 32 : 1][kSharesRows ? kScores / 4 : 1][32];
+    float4 scores[kJoinsScores ? kThreads / 32 : 1][kJoinsScores ? kScores / 4 : 1][32];
     Work work;
   };
 
@@ -45,12 +47,15 @@ class Kernel {
   static FMHA_DEVICE void run(const Params& params) {
     extern __shared__ __align__(1024) uint8_t memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
-    if (!split_kv::claim_work<float>(params, shared.work, [] {})) return;
+    const int sharers = kSpreads ? __clusterSizeInBlocks() : 1;
+    if (!split_kv::claim_work<float>(params, shared.work, [] {}, sharers)) return;
     split_kv::trim_to_mask(params, shared.work);
     Kernel block(params, shared);
     block.prepare();
     const bool has_rows = kGroups == kChunks || block.group_ * kGroupRows < shared.work.rows;
+    if constexpr (kSpreads) Exchange::open();
     has_rows ? block.attend() : block.only_load();
+    if constexpr (kSpreads) Exchange::close();
   }
 
  private:
@@ -67,6 +72,9 @@ class Kernel {
   }
   FMHA_DEVICE Row own_row(int half) const { return work_.row(params_.partition, tile_row(half)); }
 
+  static FMHA_DEVICE int start_of(int chunk) {
+    return (kSpreads ? cluster_rank() : chunk) * kChunkChannels;
+  }
   FMHA_DEVICE int first_channel() const { return kSharesRows ? group_ * kOwnChannels : 0; }
   FMHA_DEVICE uint32_t own_panels(const Tile& tile, int part) const {
     return shared_address(tile[part]) + 2 * kGroupRows * first_channel();
@@ -77,7 +85,7 @@ class Kernel {
     const auto side = split_kv::Side(phase / kChunks % 2);
     const int first_key = key + phase / (2 * kChunks) * kKeys;
     const fmha_tensor& t = tensor_of(p_, side);
-    arriving_.fetch(t, in_pieces_, work_.keys.end - first_key, phase % kChunks * kChunkChannels,
+    arriving_.fetch(t, in_pieces_, work_.keys.end - first_key, start_of(phase % kChunks),
                     [&](int r) {
                       return static_cast<const float*>(work_.origins[side]) +
                              work_.key_offset(params_, t, first_key + r);
@@ -101,8 +109,7 @@ class Kernel {
     Arriving<kChunkChannels, kThreads> queries[kGroups];
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      const int row = kSharesRows ? 0 : i * kGroupRows,
-                channel = kSharesRows ? i * kChunkChannels : 0;
+      const int row = kSharesRows ? 0 : i * kGroupRows, channel = start_of(kSharesRows ? i : 0);
       queries[i].fetch(p_.q, has_whole_pieces(p_.q), work_.rows - row, channel, [&](int r) {
         return static_cast<const float*>(p_.q.data) +
                work_.row_offset(p_.q, work_.row(params_.partition, row + r));
@@ -122,6 +129,7 @@ class Kernel {
 #pragma unroll
       for (int phase = 0; phase < 2; ++phase) {
         put_after(key, phase);
+        if (kSpreads && phase == 0) Exchange::stand_by();
         meet();
         fetch(key, phase + 2);
       }
@@ -183,6 +191,7 @@ class Kernel {
       join_fragment(s, shared_.scores[threadIdx.x / 32 ^ 4],
                     [](float a, float b) { return a + b; });
     }
+    if constexpr (kSpreads) Exchange::complete(s, shared_.scores[threadIdx.x / 32]);
   }
 
   // Each tile has a sum of its own, which joins the total with a proper rounding.
@@ -276,7 +285,7 @@ class Kernel {
   FMHA_DEVICE void store_row(int half, float* row, int64_t stride) const {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const int channel = chunk * kChunkChannels + first_channel() + first_column();
+      const int channel = start_of(chunk) + first_channel() + first_column();
       store_floats<kInPairs>(out_[chunk], half, row + channel * stride,
                              int(p_.out.shape[3]) - channel, stride);
     }
@@ -284,7 +293,7 @@ class Kernel {
 
   FMHA_DEVICE void store() {
     const split_kv::Partition& partition = params_.partition;
-    const bool leads_row = first_channel() + first_column() == 0;
+    const bool leads_row = start_of(0) + first_channel() + first_column() == 0;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const Partial softmax{softmax_[half].reference, quad_sum(softmax_[half].sum)};

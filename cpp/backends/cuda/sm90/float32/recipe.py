@@ -5,27 +5,29 @@ from records import Function, Kernel, Recipe, attention_dtypes
 from split_kv.functions import ALL_FEATURES, combine
 
 KEYS, PART_BYTES = 64, 3 * 2
+SPREAD_DIM = 1024  # over a cluster of up to eight blocks
 WARP_SCORE_BYTES = 16 * KEYS * 4
 
 
 def kernel(instance: Instance, arch: str) -> Kernel:
     if instance["dtype"] != "fp32":
         raise instance.error("dtype", 'this family takes "fp32"')
-    if (dim := instance["head_dim"]) not in (64, 128, 256):
-        raise instance.error("head_dim", "expected 64, 128 or 256")
+    if (dim := instance["head_dim"]) not in (64, 128, 256, SPREAD_DIM):
+        raise instance.error("head_dim", f"expected 64, 128, 256 or {SPREAD_DIM}")
     if instance["tile"] and (dim, instance["tile"]) != (64, (64, KEYS, 64)):
         raise instance.error("tile", 'the only choice is "64x64x64", with head_dim = 64')
-    chunks, groups = 2 if dim > 128 else 1, 1 if instance["tile"] else 2
+    spreads, chunk = dim == SPREAD_DIM, min(dim, 128)
+    chunks, groups = 1 if spreads else dim // chunk, 1 if instance["tile"] else 2
     rows = 64 * groups // chunks
-    scores = 8 * WARP_SCORE_BYTES if chunks > 1 else 512
+    scores = 8 * WARP_SCORE_BYTES if dim > chunk else 512
     attend = Function(
         name=f"{arch}_fp32_d{dim}_{rows}x{KEYS}",
         header="sm90/float32/kernel.cuh",
-        body=f"sm90::float32::Kernel<{dim // chunks}, {chunks}, {groups}>",
+        body=f"sm90::float32::Kernel<{chunk}, {chunks}, {groups}, {str(spreads).lower()}>",
         threads=128 * groups,
         # Small blocks hide each other's start and end, which are most of a short sequence's time.
         resident_blocks=3 if groups == 1 else 1,
-        shared_bytes=(groups + 2) * KEYS * dim // chunks * PART_BYTES + scores + 256,
+        shared_bytes=(groups + 2) * KEYS * chunk * PART_BYTES + scores + 256,
     )
     return Kernel(
         name=attend.name,
@@ -34,7 +36,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         features=ALL_FEATURES,
         head_dim=dim,
         head_dim_v=dim,
-        tile=(rows, KEYS, dim),
+        tile=(rows, KEYS, chunk * chunks),
         pipeline="qr",
         functions=(attend, combine("fp32")),
     )

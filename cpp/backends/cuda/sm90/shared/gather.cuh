@@ -10,7 +10,7 @@ struct Share {
   int warp, warps;
 };
 
-// A 16-bit tensor's rows, which are made of aligned pieces of `piece_bytes`: 8, 4 or 2.
+// A 16-bit tensor's rows, which are made of aligned pieces of `piece_bytes`: 16, 8, 4 or 2.
 class LooseRows {
  public:
   FMHA_DEVICE LooseRows(const fmha_tensor& t, int piece_bytes, Rows rows)
@@ -30,7 +30,9 @@ class LooseRows {
         load_eight(row, to + row * kPanelRowBytes);
       }
     };
-    if (piece_bytes_ == 8) {
+    if (piece_bytes_ == 16) {
+      in_eights([&](int row, uint32_t at) { load_pieces<16, kRows, kPanels>(row, at); });
+    } else if (piece_bytes_ == 8) {
       in_eights([&](int row, uint32_t at) { load_pieces<8, kRows, kPanels>(row, at); });
     } else if (piece_bytes_ == 4) {
       in_eights([&](int row, uint32_t at) { load_pieces<4, kRows, kPanels>(row, at); });
