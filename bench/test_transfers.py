@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from harness import Yardstick, check, measure
-from workloads import GPU_DECODE, GPU_FROM_HOST
+from workloads import GPU_DECODE, GPU_FROM_HOST, GPU_UPLOADS
 
 import fmha_native as fm
 
@@ -28,9 +28,11 @@ def torch(gpu):
     return module
 
 
-def round_trip(torch, arrays):
+def round_trip(torch, arrays, causal=False):
     tensors = (torch.from_numpy(x).cuda() for x in arrays)
-    return torch.nn.functional.scaled_dot_product_attention(*tensors).cpu().numpy()
+    return (
+        torch.nn.functional.scaled_dot_product_attention(*tensors, is_causal=causal).cpu().numpy()
+    )
 
 
 def upload(torch, size):
@@ -56,21 +58,30 @@ def test_host_time(benchmark, torch):
     measure_call(benchmark, SMALL[0], arrays, lambda: rivals, torch.cuda.synchronize)
 
 
-@pytest.mark.parametrize("memory", ["pageable", "pinned"])
-def test_large(benchmark, gpu, torch, memory):
+def measure_round_trip(benchmark, gpu, torch, workload, pinned=False):
     """The "bus" ratio counts the inputs' bytes alone."""
-    arrays = pageable = LARGE.arrays("float16")
+    arrays = pageable = workload.arrays("float16")
     out = None
-    if memory == "pinned":
+    if pinned:
         *arrays, out = (fm.pinned_empty(x.shape, x.dtype) for x in (*pageable, pageable[0]))
-        for pinned, array in zip(arrays, pageable, strict=True):
-            pinned[...] = array
+        for copy, array in zip(arrays, pageable, strict=True):
+            copy[...] = array
 
     def rivals():
         bus = upload(torch, sum(x.nbytes for x in arrays))
-        return {"torch": partial(round_trip, torch, pageable)}, [bus]
+        return {"torch": partial(round_trip, torch, pageable, workload.causal)}, [bus]
 
-    measure_call(benchmark, LARGE, arrays, rivals, device=gpu, out=out)
+    measure_call(benchmark, workload, arrays, rivals, device=gpu, out=out, **workload.options())
+
+
+@pytest.mark.parametrize("memory", ["pageable", "pinned"])
+def test_large(benchmark, gpu, torch, memory):
+    measure_round_trip(benchmark, gpu, torch, LARGE, pinned=memory == "pinned")
+
+
+@pytest.mark.parametrize("workload", GPU_UPLOADS, ids=str)
+def test_pageable(benchmark, gpu, torch, workload):
+    measure_round_trip(benchmark, gpu, torch, workload)
 
 
 @pytest.mark.parametrize("workload", SMALL, ids=str)

@@ -109,3 +109,9 @@ GPU_DECODE = [
     Workload("decode_batch", (32, 32, 8, 1, 4096, 128)),
 ]
 GPU_FROM_HOST = [*CPU_DENSE[:2], Workload("large", (4, 16, 16, 2048, 2048, 128))]
+# By the size of each of q, k and v in 16 bits.
+GPU_UPLOADS = [
+    Workload("10MB", (2, 20, 20, 1024, 1024, 128)),
+    Workload("19MB", (24, 12, 12, 512, 512, 64)),
+    Workload("100MB", (6, 32, 32, 2048, 2048, 128), causal=True),
+]
