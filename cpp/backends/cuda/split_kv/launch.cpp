@@ -62,9 +62,11 @@ void choose_sections(const fmha_attention& p, const Outline& o, Partition& parti
       Divisor::of(width * partition.tiles_per_stream * partition.splits.value);
 }
 
-// Of multiprocessors, each of which takes one job at a time.
+// Of multiprocessors, each of which takes one job at a time. A cluster must lie within one part of
+// the card, which leaves about a tenth over.
 int teams_of(const Outline& o, const Pace& pace) {
-  return std::max(o.multiprocessors / pace.blocks_per_job, 1);
+  if (pace.blocks_per_job == 1) return o.multiprocessors;
+  return std::max(o.multiprocessors * 10 / 11 / pace.blocks_per_job, 1);
 }
 
 // Few tiles are split to fill the card. Tiles that read their keys once are also split when they

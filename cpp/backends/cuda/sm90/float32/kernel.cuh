@@ -22,17 +22,19 @@ using split_kv::Work;
 template <int kChunkChannels, int kChunks, int kGroups, bool kSpreads>
 class Kernel {
   static constexpr int kThreads = 128 * kGroups, kKeys = kGroupRows, kScores = kKeys / 2;
-  static constexpr bool kSharesRows = kChunks > 1, kJoinsScores = kSharesRows || kSpreads;
+  static constexpr bool kSharesRows = kChunks > 1;
   static constexpr int kOwnChannels = kChunkChannels / kChunks;  // of a chunk
   static constexpr int kOutputs = kOwnChannels / 2;
   using Partial = PartialSoftmax<float>;
   using Tile = PartsOfTile<kChunkChannels>;
+  using Exchange = float32::Exchange<kThreads / 32, kScores>;
   using Weights = uint32_t[kParts][kScores / 2];
 
   struct Shared {
     Tile q[kGroups];  // by warpgroup, or by chunk
     Tile buffers[2];
-    float4 scores[kJoinsScores ? kThreads / 32 : 1][kJoinsScores ? kScores / 4 : 1][32];
+    float4 scores[kSharesRows ? kThreads / 32 : 1][kSharesRows ? kScores / 4 : 1][32];
+    std::conditional_t<kSpreads, typename Exchange::Parts, float4> parts;
     Work work;
   };
 
@@ -53,9 +55,8 @@ class Kernel {
     Kernel block(params, shared);
     block.prepare();
     const bool has_rows = kGroups == kChunks || block.group_ * kGroupRows < shared.work.rows;
-    if constexpr (kSpreads) Exchange::open();
+    if constexpr (kSpreads) sync_cluster();  // no block is sent parts before it has started
     has_rows ? block.attend() : block.only_load();
-    if constexpr (kSpreads) Exchange::close();
   }
 
  private:
@@ -98,6 +99,12 @@ class Kernel {
       arriving_.put(shared_.buffers[(phase + 1) % 2]);
   }
 
+  // The sums take the place of the keys that they came from.
+  FMHA_DEVICE Exchange exchange() const {
+    auto& sums = reinterpret_cast<typename Exchange::Sums&>(shared_.buffers[0]);
+    return Exchange(shared_.parts, sums, work_.rows > kGroupRows ? 8 : 4);
+  }
+
   // What has been put in shared memory is ready, and what the products have read is free.
   static FMHA_DEVICE void meet() {
     fence_shared_for_copies();
@@ -129,7 +136,9 @@ class Kernel {
 #pragma unroll
       for (int phase = 0; phase < 2; ++phase) {
         put_after(key, phase);
-        if (kSpreads && phase == 0) Exchange::stand_by();
+        if constexpr (kSpreads) {
+          if (phase == 0) exchange().add_up();
+        }
         meet();
         fetch(key, phase + 2);
       }
@@ -191,7 +200,7 @@ class Kernel {
       join_fragment(s, shared_.scores[threadIdx.x / 32 ^ 4],
                     [](float a, float b) { return a + b; });
     }
-    if constexpr (kSpreads) Exchange::complete(s, shared_.scores[threadIdx.x / 32]);
+    if constexpr (kSpreads) exchange().complete(s);
   }
 
   // Each tile has a sum of its own, which joins the total with a proper rounding.

@@ -9,8 +9,9 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows) {
     return {.launch = 2300, .job = 5000, .step = 2650, .lone_step = 6000, .jobs_at_once = blocks};
   }
   if (const int chunk = kernel->tile[2]; chunk < kernel->head_dim) {
-    const int blocks = ceil_div(std::max(o.d, o.dv), chunk);
-    const float step = (rows > 64 ? 8000 : 6300) + 500 * blocks;
+    const int chunks = ceil_div(std::max(o.d, o.dv), chunk);
+    const int blocks = chunks == 7 ? 8 : chunks;  // see exchange.cuh
+    const float step = rows > 64 ? 9900 : 7600;
     return {.launch = 2300,
             .job = 6500,
             .step = step,

@@ -19,7 +19,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     spreads, chunk = dim == SPREAD_DIM, min(dim, 128)
     chunks, groups = 1 if spreads else dim // chunk, 1 if instance["tile"] else 2
     rows = 64 * groups // chunks
-    scores = 8 * WARP_SCORE_BYTES if dim > chunk else 512
+    scores = 8 * WARP_SCORE_BYTES + 1536 * spreads if dim > chunk else 512
     attend = Function(
         name=f"{arch}_fp32_d{dim}_{rows}x{KEYS}",
         header="sm90/float32/kernel.cuh",
