@@ -9,7 +9,7 @@ namespace fmha::gpu {
 void copy_on_host(std::span<const Box> boxes);
 // The same, into pinned memory that a GPU reads next.
 void copy_for_gpu(std::span<const Box> boxes);
-// And out of memory that a GPU will write again.
+// And out of memory that a GPU is about to write again.
 void copy_from_gpu(std::span<const Box> boxes);
 
 // Has the system back a large output with memory, many pages at once. Left to the copies, fresh

@@ -148,7 +148,7 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
   if (!pinned_outputs) down.queue(download_stream, downloads);
   if (chunks.size() > 1) down.finish();
   lanes.finish();
-  if (pinned_outputs) copy_from_gpu(downloads);
+  if (pinned_outputs) copy_on_host(downloads);
   down.collect();
   up.collect();
 }

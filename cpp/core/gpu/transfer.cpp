@@ -151,7 +151,8 @@ void Transfer::retire_oldest(bool wait) {
   const Window& window = windows_.front();
   if (wait && window.done) gpu_.call(&fmha_runtime::finish_event, window.done.get());
   if (wait && !window.done) gpu_.call(&fmha_runtime::finish_stream, window.stream);
-  if (direction_ == FMHA_TO_HOST) copy_from_gpu(window.host_copies);
+  if (direction_ == FMHA_TO_HOST)
+    (marks_windows_ ? copy_from_gpu : copy_on_host)(window.host_copies);
   windows_.erase(windows_.begin());
 }
 

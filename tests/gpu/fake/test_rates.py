@@ -53,8 +53,8 @@ def test_idle_multiprocessors_are_not_counted(fake):
     run(
         fake,
         """
-        change(kernel_microseconds=10_000)
-        few, many = (np.zeros((n, 1024), np.float32) for n in (64, 512))
+        change(kernel_microseconds=20_000)
+        few, many = (np.zeros((n, 1024), np.float32) for n in (64, 256))
         assert gpu_milliseconds(few, many, many) > 3 * gpu_milliseconds(many, few, few)
         """,
     )

@@ -10,7 +10,7 @@ constexpr int kMaxDecodeHeads = 16;
 constexpr int64_t kRowsPerJoin = 8;
 
 struct ForwardJob : AttentionJob {
-  bool fetches_ahead;
+  bool fetches_ahead, has_matrix_unit;
   int decode_rows;       // a KV head with no more rows than this takes the decode path
   int panel_rows;        // rows that skip keys together, on the tiled path
   int decode_heads = 1;  // KV heads in a decode task

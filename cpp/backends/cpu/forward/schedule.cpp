@@ -6,10 +6,12 @@ namespace fmha::cpu {
 namespace {
 
 // Keys are split by the problem's shape alone, so that the bits do not depend on the threads.
-constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 512;
+constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 256;
 // Each split's rows are written out and read again, so many rows need many more keys.
 constexpr int64_t kLeastKeysPerSplitRow = 4;
-constexpr int64_t kTasksPerWorker = 4;
+// Each task packs its own keys, so there are fewer where that is costly: for wide heads, whose keys
+// come from further off, and for a matrix unit, which needs them turned.
+constexpr int64_t kTasksPerWorker = 4, kCostlyTasksPerWorker = 2, kMostNarrowChannels = 256;
 // With fewer, a last round that leaves half the workers idle is worth halving.
 constexpr int64_t kFewTasksPerWorker = 16;
 // Tasks this long end far apart when cores differ in speed, as those that share hardware do.
@@ -22,8 +24,8 @@ constexpr int64_t kMaxBlockElements = 64 * 1024, kMaxTaskElements = 512 * 1024;
 constexpr int64_t kRowsPerRead = 16, kKeysPerRowMoved = 48;
 // The softmax adds about this many to a pair's multiply-adds.
 constexpr int64_t kMultiplyAddsPerWeight = 16;
-// On fewer bytes for each worker, fetching ahead costs a short decode more than it saves.
-constexpr double kLeastBytesToFetch = 1 << 20;
+// On fewer bytes for each worker, fetching ahead costs more than it saves.
+constexpr double kLeastBytesToFetch = 256 << 10, kLeastBytesToFetchInDecode = 1 << 20;
 // Memory is read at full speed in runs of about this length.
 constexpr int64_t kLongRunBytes = 2048;
 
@@ -56,7 +58,8 @@ void Schedule::add(const ForwardJob& job, const Sequence& sequence, int64_t repe
   entry.pairs =
       double(round_up(std::max<int64_t>(entry.rows, 1), kRowsPerRead)) * double(keys_per_row) +
       double(entry.slot_rows * kKeysPerRowMoved);
-  key_rows_ += double(repeats * a.k.shape[1]) * double(entry.keys.end - entry.keys.begin);
+  moved_rows_ +=
+      double(repeats * a.k.shape[1]) * double(entry.rows + entry.keys.end - entry.keys.begin);
   multiply_adds_ += entry.pairs * double(repeats * a.k.shape[1] *
                                          (a.q.shape[3] + a.v.shape[3] + kMultiplyAddsPerWeight));
 }
@@ -120,24 +123,28 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
     rows = int(round_up(ceil_div(most_rows, ceil_div(most_rows, most)), job.panel_rows));
   };
   even_out(rows);
+  const bool is_costly =
+      has_tiled_tasks_ && (channels > kMostNarrowChannels || job.has_matrix_unit);
+  const int64_t tasks_per_worker = is_costly ? kCostlyTasksPerWorker : kTasksPerWorker;
   heads = has_decode_tasks_ ? heads_for_long_runs(a.k) : 1;
   for (;;) {
     while (a.k.shape[1] % heads != 0) --heads;
     number_tasks(job);
     const bool fits = rows * channels <= kMaxTaskElements;
-    const bool enough = workers == 1 || tasks_ >= kTasksPerWorker * workers;
+    const bool enough = workers == 1 || tasks_ >= tasks_per_worker * workers;
+    // Long runs matter more to a decode than spare tasks, if its tasks are alike.
+    const bool even = entries_.size() == 1 && 4 * round_up(tasks_, workers) <= 5 * tasks_;
     if (rows > kRowQuantum && !(fits && enough)) {
       even_out(round_up(rows / 2, kRowQuantum));
-    } else if (heads > 1 && !enough) {
+    } else if (heads > 1 && !enough && !even) {
       heads /= 2;
     } else {
       break;
     }
   }
-  const double bytes = key_rows_ * double(channels * element_size(a.k.dtype));
-  if (!has_tiled_tasks_ && !present(a.page_table) && bytes < kLeastBytesToFetch * workers) {
-    job.fetches_ahead = false;
-  }
+  const double bytes = moved_rows_ * double(channels * element_size(a.k.dtype));
+  const double least = has_tiled_tasks_ ? kLeastBytesToFetch : kLeastBytesToFetchInDecode;
+  if (!present(a.page_table) && bytes < least * workers) job.fetches_ahead = false;
   if (!entries_.empty() && workers > 1) cut_last_tasks(job, workers);
 }
 

@@ -66,7 +66,7 @@ class Schedule {
 
   Entry only_entry_;
   std::span<Entry> entries_;
-  double multiply_adds_ = 0, key_rows_ = 0;
+  double multiply_adds_ = 0, moved_rows_ = 0;
   int64_t tasks_ = 0, joins_ = 0;
   int64_t part_quantum_ = kRowQuantum;
   int64_t halved_ = 0, quartered_ = 0;  // the last tasks, and the last of those
