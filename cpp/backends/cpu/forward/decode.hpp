@@ -174,7 +174,7 @@ class Decode {
     const KeyRange keys = overlap(task.keys, {begin, begin + share});
     if (heads == 1 && keys.end - keys.begin == kStreamLength && !present(job_.a.page_table)) {
       for_key_runs(job_.a, t, task, keys, [&](const char* first, int64_t pitch, int64_t) {
-        take_in_turns(run, [&](int j) { return first + j * pitch; });
+        take_in_turns(run, [=](int64_t j) { return first + j * pitch; });
       });
       return true;
     }
@@ -196,8 +196,8 @@ class Decode {
   template <class Address>
   FMHA_INLINE void take_in_turns(int run, Address address) {
     for (int j = 0; j < run; ++j) {
-#pragma omp simd
-      for (int i = 0; i < kFetchRuns; ++i) upcoming_[j * kFetchRuns + i] = address(i * run + j);
+      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) upcoming_[j * kFetchRuns + i] =
+          address(i * run + j);
     }
   }
 

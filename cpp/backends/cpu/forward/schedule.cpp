@@ -6,7 +6,7 @@ namespace fmha::cpu {
 namespace {
 
 // Keys are split by the problem's shape alone, so that the bits do not depend on the threads.
-constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 256;
+constexpr int64_t kSplitTasks = 64, kMinKeysPerSplit = 384;
 // Each split's rows are written out and read again, so many rows need many more keys.
 constexpr int64_t kLeastKeysPerSplitRow = 4;
 // Each task packs its own keys, so there are fewer where that is costly: for wide heads, whose keys

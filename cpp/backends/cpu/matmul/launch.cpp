@@ -45,6 +45,8 @@ int side_for(int64_t size, int64_t tiles) {
 void balance(MatmulJob& job, int64_t splits, int32_t workers) {
   Tile& tile = job.tile;
   const int64_t rows = job.m.out.shape[0], columns = job.m.out.shape[1];
+  // Few columns use each row of `a` little, so its block had better not leave the cache.
+  if (splits > 1) tile.rows = std::min(tile.rows, 2 * kRowQuantum);
   tile.rows = side_for(rows, ceil_div(rows, tile.rows));
   tile.columns = side_for(columns, ceil_div(columns, tile.columns));
   while (8 * round_up(splits * tiles(job), workers) > 9 * splits * tiles(job)) {

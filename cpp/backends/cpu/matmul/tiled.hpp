@@ -31,14 +31,14 @@ class TiledMatmul {
       if (first > begin && job_.call->interrupted(job_.call)) return;
       const Part terms = part_of(end, first, job_.tile.depth);
       const Part next = part_of(end, first + terms.count, job_.tile.depth);
-      Product product = pack_a(rows, terms, columns.count);
+      Product product = pack_a(rows, terms);
       product.b = b_;
       product.rows = height;
       product.depth = product.run = operands_for(terms.count);
       product.keep = first > begin ? kKeepAll.lanes : nullptr;
       lookahead_.for_block.clear();
       fetch_part(lookahead_.for_block, m.b, next, columns);
-      fetch_part(lookahead_.for_block, m.a, rows, next);
+
       lookahead_.for_block.spread_over(height / kTileRows * int(ceil_div(columns.count, kPanel)));
       for (int column = 0; column < columns.count; column += kPanel) {
         const Part panel{columns.first + column, lesser(kPanel, columns.count - column)};
@@ -88,7 +88,7 @@ class TiledMatmul {
   }
 
   // Returns a product with only its `a` side filled in.
-  Product pack_a(Part rows, Part terms, int columns) {
+  Product pack_a(Part rows, Part terms) {
     const fmha_tensor& a = job_.m.a;
     const char* first = address_of(a, rows.first, terms.first);
     const RowFormat format{a.dtype, terms.count, a.stride[1]};
@@ -98,10 +98,7 @@ class TiledMatmul {
       product.a_step = step;
       return product;
     };
-    // Rows that lie whole pages apart evict each other, which pays for a copy if used often.
-    const bool reads_well =
-        columns <= 4 * kPanel || a.stride[0] * element_size(a.dtype) % 4096 != 0;
-    if (!kHasMatrixUnit && reads_well && holds_operands(format) && a.stride[0] % kPerOperand == 0) {
+    if (!kHasMatrixUnit && holds_operands(format) && a.stride[0] % kPerOperand == 0) {
       return from(first, a.stride[0] / kPerOperand, 1);
     }
     if (a.stride[0] != 1) {

@@ -25,7 +25,7 @@ bool takes_long_to_bind(const Problem& problem) {
 }
 
 Work cost(const Problem& problem) {
-  constexpr int64_t task_rows = 64, task_keys = 256;  // the smallest that kernels cut
+  constexpr int64_t task_rows = 64, task_keys = 384;  // the smallest that kernels cut
   const fmha_attention& a = problem.attention;
   double pairs = 0, rows = 0, keys = 0, tasks = 0;
   for (int64_t s = 0; s < a.sequences; ++s) {
