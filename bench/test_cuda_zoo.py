@@ -9,7 +9,7 @@ from test_cuda import normal, torch
 # isort: split
 from cuda_layers import CudaLayer
 from cuda_timing import race_on_gpu
-from zoo import GPU_ZOO, GPU_LONG_PRODUCTS
+from zoo import GPU_LONG_PRODUCTS, GPU_ZOO
 
 import fmha_native as fm
 

@@ -37,7 +37,8 @@ def test_bfloat16_dot_products_are_chosen_only_where_they_are_fast():
     script = """
 import ctypes
 stack = ctypes.create_string_buffer(8192)
-assert ctypes.CDLL(None).sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, 8192), 0) == 0
+described = (ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack))
+assert ctypes.CDLL(None).sigaltstack(described, None) == 0
 import numpy as np, ml_dtypes, fmha_native as fm
 x = np.zeros((512, 512), "bfloat16")
 out, lse = fm.attention(x, x, x, return_lse=True, device="cpu")
