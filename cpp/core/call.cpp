@@ -92,7 +92,7 @@ void prepare(Call& call, Caller& caller) {
     report_copies(call.arguments, call.checked.problem, *report);
   }
   call.choice = plan ? confirm(plan->choice, call.checked, plan->request)
-                     : choose(call.checked, call.request);
+                     : choose(call.checked, call.request, caller);
 }
 
 void call(Call& call, Caller& caller) {

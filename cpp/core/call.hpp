@@ -5,6 +5,7 @@
 //   call(product);
 #pragma once
 
+#include "caller.hpp"
 #include "dispatch/device_choice.hpp"
 
 namespace fmha {
@@ -24,19 +25,6 @@ struct Call {
   // The core fills these in.
   Checked checked;
   Choice choice{};
-};
-
-// What a language's runtime does for a call. One that gives every result needs none of it.
-class Caller {
- public:
-  // Memory for a result that was not given or is indirect. The device has been chosen.
-  virtual void* allocate(int row, const Array& fresh);
-  // The last step before the kernel's work is queued or begun.
-  virtual void before_running() {}
-  // Between these two nothing above is asked for, so other threads may have the runtime. A call
-  // may return or throw without the second.
-  virtual void begin_long_work() {}
-  virtual void end_long_work() {}
 };
 
 // Checks the arguments, chooses a device and a kernel, and runs it. Throws Error. Safe to call from

@@ -1,5 +1,8 @@
 """Inputs aimed at the CPU kernels' shortcuts, on the default kernel of each instruction set."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from support.attention.checks import assert_matches
@@ -154,11 +157,32 @@ def test_several_tiles_of_rows_have_their_keys_split(kernel, options):
 
 
 @each_default
-@pytest.mark.parametrize("options", [{}, {"causal": True}, {"dropout": 0.3, "seed": 5}], ids=str)
-@pytest.mark.parametrize(("heads", "rows"), [(3, 50), (5, 128), (8, 64)])
+@pytest.mark.parametrize(
+    "options", [{}, {"causal": True}, {"window": (77, 0)}, {"dropout": 0.3, "seed": 5}], ids=str
+)
+@pytest.mark.parametrize(("heads", "rows"), [(3, 50), (5, 128), (8, 64), (9, 11), (9, 24)])
 def test_tasks_too_few_for_the_threads_are_halved(kernel, heads, rows, options):
     q, k, v = normal(kernel.dtype, (heads, rows, 96), *[(heads, 150, 96)] * 2)
     check(kernel, 3 * q, k, v, **options)
+
+
+@each_default
+def test_rows_that_see_no_key_are_positive_zeros(kernel):
+    q, k, v = normal(kernel.dtype, (8, 200, 64), *[(8, 9, 64)] * 2)
+    check(kernel, q, k, v, causal=True)
+    assert not np.signbit(fm.attention(q, k, v, causal=True, kernel=kernel.name)[:, :191]).any()
+
+
+def test_a_thread_with_the_smallest_stack_can_call():
+    script = """
+import threading, numpy as np, fmha_native as fm
+x = np.ones((8, 64, 64), np.float32)
+fm.set_num_threads(2)
+threading.stack_size(32 << 10)
+threading.Thread(target=lambda: print(fm.attention(x, x, x, device="cpu").min())).start()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (0, "1.0\n")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

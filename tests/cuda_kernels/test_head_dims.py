@@ -15,12 +15,6 @@ CASES = {
     "split": Case((20,), (2100,), heads=(1, 1), spread=1.0),
     "ragged": Case((133, 0, 9), (70, 5, 0), (2, 1), group=True, margins=(2, 5), padding=(1, 2)),
 }
-MANY_JOBS = Case((20, 9), (2400, 1300), heads=(66, 2), dims=(50, 63), padding=(1, 70))
-COPIED = {
-    "padded": MANY_JOBS,
-    "packed": MANY_JOBS.but(group=True, margins=(2, 5), layout="bshd", causal=True),
-    "strided": MANY_JOBS.but(dims=(56, 40), strides=("fortran",) * 5),
-}
 
 
 @pytest.mark.parametrize("name", [*CASES, "everything"])
@@ -49,15 +43,6 @@ def test_rows_in_small_pieces(target, dims, name):
 
 def test_blocks_with_several_unaligned_jobs(target):
     check_or_skip(target, Case((20,) * 10, (140,) * 10, heads=(40, 8), dims=(36, 50)))
-
-
-@pytest.mark.parametrize("form", COPIED)
-def test_keys_that_many_jobs_read_are_copied_to_aligned_rows(target, torch, form):
-    if "unaligned" not in str(target):
-        pytest.skip("for the kernels that take unaligned rows")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        check_or_skip(target, COPIED[form])
-    assert sum("aligned_copy" in event.name for event in profile.events()) == 2
 
 
 @pytest.mark.parametrize("dim", [36, 63, 100, 128, 192, 320, 512])

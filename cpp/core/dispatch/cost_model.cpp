@@ -59,7 +59,7 @@ Estimates estimate_by(const Rates& rates, const Work& work, const fmha_device_in
 
 }  // namespace
 
-Estimates estimate(const Problem& problem, const Device& device) {
+Estimates estimate(const Problem& problem, const Device& device, Caller& caller) {
   bool pinned = true;
   for (const int number : gpu::host_operands(problem, problem.signature().inputs)) {
     pinned = pinned && gpu::is_pinned(gpu::Gpu::of(device), problem[number].data);
@@ -69,7 +69,7 @@ Estimates estimate(const Problem& problem, const Device& device) {
   const Estimates typical = estimate_by(typical_rates(work.dtype, gpu), work, gpu, pinned);
   const auto [less, more] = std::minmax(typical.cpu_seconds, typical.gpu_seconds);
   if (more > beyond_doubt * less) return typical;
-  return estimate_by(measured_rates(work.dtype, device), work, gpu, pinned);
+  return estimate_by(measured_rates(work.dtype, device, caller), work, gpu, pinned);
 }
 
 bool worth_starting(const Problem& problem, Occasion occasion) {

@@ -1,6 +1,7 @@
 // Estimates by which `device=None` sends host arrays to the CPU or to a GPU.
 #pragma once
 
+#include "caller.hpp"
 #include "problem/problem.hpp"
 
 namespace fmha {
@@ -10,7 +11,7 @@ struct Estimates {
 };
 
 // By this machine's measured rates, unless one device is far ahead by the typical ones.
-Estimates estimate(const Problem& problem, const Device& gpu);
+Estimates estimate(const Problem& problem, const Device& gpu, Caller& caller);
 
 // A plan counts as many calls. A question counts as one, and is not remembered.
 enum class Occasion { call, plan, question };

@@ -69,7 +69,7 @@ std::string duration_text(double seconds) {
 }
 
 // For host arrays: the GPU that would finish before the CPU, if any.
-const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report) {
+const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report, Caller& caller) {
   const Problem& problem = checked.problem;
   const auto stay = [&](const char* why) {
     give_reason(report, why);
@@ -87,7 +87,7 @@ const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report)
   if (!for_plan && gpu::Gpu::of(*device).for_host_calls.lasts()) {
     return stay("the GPU has just run out of memory");
   }
-  const auto [on_cpu, on_gpu] = estimate(problem, *device);
+  const auto [on_cpu, on_gpu] = estimate(problem, *device, caller);
   if (report) {
     give_reason(report, "estimated ", duration_text(on_cpu), " on the CPU and ",
                 duration_text(on_gpu), " on ", place_name(device->place), ", transfers counted");
@@ -97,7 +97,7 @@ const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report)
 
 }  // namespace
 
-Choice choose(const Checked& call, const Request& request) {
+Choice choose(const Checked& call, const Request& request, Caller& caller) {
   const Problem& problem = call.problem;
   Report* report = request.report;
   if (const std::optional<Place> place = required_place(call, request)) {
@@ -109,7 +109,7 @@ Choice choose(const Checked& call, const Request& request) {
     }
     return choose_at(*place, problem, request.kernel, report);
   }
-  if (const Device* device = quicker_gpu(call, request.for_plan, report)) {
+  if (const Device* device = quicker_gpu(call, request.for_plan, report, caller)) {
     const Site& site = site_at(device->place);
     if (const Kernel* kernel = best_kernel(site, gpu::as_staged(problem), nullptr, report)) {
       return {device, kernel, true};

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "caller.hpp"
 #include "kernel_choice.hpp"
 #include "problem/description.hpp"
 
@@ -22,7 +23,7 @@ struct Choice {
   bool yields_to_cpu = false;  // nothing asked for this GPU, so it may be passed over when full
 };
 
-Choice choose(const Checked& call, const Request& request);
+Choice choose(const Checked& call, const Request& request, Caller& caller);
 
 Choice choose_on_cpu(const Problem& problem);
 

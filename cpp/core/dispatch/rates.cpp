@@ -115,6 +115,41 @@ GpuRates measure_gpu(Stopwatch& watch, const Device& gpu) {
       .pinned_bandwidth = GpuRates::large_bytes / beyond_call(watch.pinned_seconds(gpu, large))};
 }
 
+class KeptRates {
+ public:
+  using Key = std::tuple<fmha_dtype, const Device*, int>;  // the last is the thread count
+
+  std::optional<Rates> find(const Key& key) {
+    const std::lock_guard lock(reading_);
+    const auto found = known_.find(key);
+    return found == known_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  Rates measure(const Key& key) {
+    const std::lock_guard alone(measuring_);
+    if (const std::optional<Rates> known = find(key)) return *known;
+    const fmha_dtype dtype = std::get<fmha_dtype>(key);
+    const Device& gpu = *std::get<const Device*>(key);
+    Rates rates = typical_rates(dtype, gpu.info);
+    const auto time_both = [&] {
+      Stopwatch watch(dtype);
+      rates.gpu = measure_gpu(watch, gpu);
+      rates.cpu = measure_cpu(watch);
+    };
+    try {
+      if (!gpu::Gpu::of(gpu).for_host_calls.attempt(time_both)) return rates;  // to be tried again
+    } catch (const Error& error) {
+      if (error.kind != ErrorKind::unsupported) throw;
+    }
+    const std::lock_guard lock(reading_);
+    return known_[key] = rates;
+  }
+
+ private:
+  std::mutex measuring_, reading_;
+  std::map<Key, Rates> known_;
+};
+
 // What one thread sustains. The AVX-512 and AMX rates lie between those of two Xeons, with and
 // without threads that share cores. The others are scaled by vector width.
 double typical_thread_flops(fmha_dtype dtype) {
@@ -137,25 +172,14 @@ Rates typical_rates(fmha_dtype dtype, const fmha_device_info& gpu) {
                   GpuRates::large_bytes / staging, 45e9}};
 }
 
-Rates measured_rates(fmha_dtype dtype, const Device& gpu) {
-  using Key = std::tuple<fmha_dtype, const Device*, int>;
-  static auto& known = *new std::map<Key, Rates>;  // other threads may outlive static objects
-  static std::mutex mutex;
-  const Key key{is_eight_bit(dtype) ? FMHA_FLOAT16 : dtype, &gpu, thread_count()};
-  const std::lock_guard lock(mutex);
-  if (const auto found = known.find(key); found != known.end()) return found->second;
-  Rates rates = typical_rates(dtype, gpu.info);
-  const auto measure = [&] {
-    Stopwatch watch(std::get<fmha_dtype>(key));
-    rates.gpu = measure_gpu(watch, gpu);
-    rates.cpu = measure_cpu(watch);
-  };
-  try {
-    if (!gpu::Gpu::of(gpu).for_host_calls.attempt(measure)) return rates;  // to be tried again
-  } catch (const Error& error) {
-    if (error.kind != ErrorKind::unsupported) throw;
-  }
-  return known[key] = rates;
+Rates measured_rates(fmha_dtype dtype, const Device& gpu, Caller& caller) {
+  static auto& kept = *new KeptRates;  // other threads may outlive static objects
+  const KeptRates::Key key{is_eight_bit(dtype) ? FMHA_FLOAT16 : dtype, &gpu, thread_count()};
+  if (const std::optional<Rates> known = kept.find(key)) return *known;
+  caller.begin_long_work();
+  const Rates rates = kept.measure(key);
+  caller.end_long_work();
+  return rates;
 }
 
 }  // namespace fmha

@@ -1,7 +1,7 @@
 // How fast the CPU and a GPU are at attention on host arrays, with the present thread count.
 #pragma once
 
-#include "device.hpp"
+#include "caller.hpp"
 
 namespace fmha {
 
@@ -30,6 +30,6 @@ Rates typical_rates(fmha_dtype dtype, const fmha_device_info& gpu);
 
 // Timed on first use, and then kept, so that a repeated call stays on its device. The typical ones
 // stand in if the GPU cannot run the calls that are timed.
-Rates measured_rates(fmha_dtype dtype, const Device& gpu);
+Rates measured_rates(fmha_dtype dtype, const Device& gpu, Caller& caller);
 
 }  // namespace fmha

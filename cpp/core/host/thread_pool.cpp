@@ -1,5 +1,6 @@
 #include "thread_pool.hpp"
 
+#include <alloca.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -104,8 +105,9 @@ Seat taken{};
 class Pool {
  public:
   void run(Job& job, int helpers) {
-    Seat seats[max_threads];
-    Worker* holders[max_threads];
+    // No more than is needed, as the caller's stack may be small.
+    auto* const seats = static_cast<Seat*>(alloca(helpers * sizeof(Seat)));
+    auto** const holders = static_cast<Worker**>(alloca(helpers * sizeof(Worker*)));
     for (int seat = 0; seat < helpers; ++seat) seats[seat] = {&job, seat + 1};
     job.helpers = helpers;
     int offered = 0;

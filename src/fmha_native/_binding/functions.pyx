@@ -23,7 +23,7 @@ def operation(define=None, *, returns=None):
     name = define.__name__
     public = variant(define, returns, Purpose.to_run, name)
     public.explain = variant(define, returns, Purpose.to_explain, f"{name}.explain")
-    public.explain.__doc__ = f"Says what `{name}` would do and why, and runs nothing."
+    public.explain.__doc__ = f"Says what `{name}` would do and why, without doing it."
     public.plan = variant(define, returns, Purpose.to_plan, f"{name}.plan")
     public.plan.__doc__ = f"Checks `{name}`'s arguments and chooses its kernel, for many calls."
     public.tune = tuner(public, variant(define, returns, Purpose.to_classify, f"{name}.tune"))

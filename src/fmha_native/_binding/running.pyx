@@ -48,7 +48,7 @@ cdef inline void hear_signals(Invocation call) noexcept:
 
 
 cdef int prepare(Invocation call) except -1:
-    """Checks the arguments and chooses a kernel, but runs nothing."""
+    """Checks the arguments and chooses a kernel, but does not run it."""
     cdef core.PythonCaller caller
     hear_signals(call)
     return caller.prepare(call.cpp[0])

@@ -97,7 +97,7 @@ def _check_peer(timed: Forward | Backward, peer: Peer, dropout: float) -> Record
 def _peers(timed: Forward | Backward, forward: Forward, skipped: list[str]) -> list[Peer]:
     """Adds to `skipped` what it leaves out. Another library's failure never ends the run."""
     problem, device = forward.problem, forward.device
-    q, k, _, causal, window, _ = problem
+    q, k, _, causal, window, *_ = problem
     begin, end = visible_keys(q.shape[2], k.shape[2], causal, window)
     if (begin == end).any():
         skipped.append("peers: some rows see no key, which each library treats differently")

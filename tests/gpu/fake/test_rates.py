@@ -5,15 +5,18 @@ import pytest
 from ..helpers import run_script
 
 SET_UP = """
-        import ctypes
+        import ctypes, re, threading
         fake = ctypes.CDLL({path!r})
         def change(**settings):
             for name, value in settings.items():
                 fake.fake_set(name.encode(), ctypes.c_int64(value))
         def arrays(rows, keys):
             return [np.zeros((1, 8, n, 64), np.float16) for n in (rows, keys, keys)]
+        def milliseconds(*arrays):
+            pairs = re.findall(r"(\\d+) ([um])s on", fm.explain(*arrays).reason)
+            return [int(n) / (1000 if unit == "u" else 1) for n, unit in pairs]
         def gpu_milliseconds(*arrays):
-            return int(fm.explain(*arrays).reason.split(" and ")[1].partition(" ms")[0])
+            return milliseconds(*arrays)[1]
         change(only_pretends=1, kernel_microseconds=1)
         fm.set_num_threads(1)
         fm.devices()
@@ -56,6 +59,33 @@ def test_idle_multiprocessors_are_not_counted(fake):
         change(kernel_microseconds=20_000)
         few, many = (np.zeros((n, 1024), np.float32) for n in (64, 256))
         assert gpu_milliseconds(few, many, many) > 3 * gpu_milliseconds(many, few, few)
+        """,
+    )
+
+
+def test_threads_that_share_a_core_are_not_counted_as_cores(fake):
+    """By the typical rates, eight threads would be seven times as fast as one."""
+    run(
+        fake,
+        """
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        alone = milliseconds(*arrays(32, 1024))[0]
+        fm.set_num_threads(8)
+        assert milliseconds(*arrays(32, 1024))[0] > alone / 3
+        """,
+    )
+
+
+def test_other_threads_run_meanwhile(fake):
+    run(
+        fake,
+        """
+        change(picoseconds_a_byte=2000)
+        measuring, counts = threading.Thread(target=fm.explain, args=close), set()
+        measuring.start()
+        while measuring.is_alive():
+            counts.add(fake.fake_get(b"launch"))
+        assert len(counts) > 3
         """,
     )
 

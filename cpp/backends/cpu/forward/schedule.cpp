@@ -149,9 +149,9 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
 }
 
 void Schedule::cut_last_tasks(const ForwardJob& job, int32_t workers) {
-  // Half a panel has the same bits as a whole one, if it skips the same keys.
-  part_quantum_ =
-      rows_see_differently(job.a) ? job.panel_rows : std::min(job.panel_rows, kRowQuantum / 2);
+  // Half a panel has the same bits as a whole one, if it skips the same keys. A decode stays whole.
+  const int most = rows_see_differently(job.a) ? kRowQuantum : kRowQuantum / 2;
+  part_quantum_ = std::clamp(job.panel_rows, kMaxDecodeRows, most);
   if (job.tile.rows <= part_quantum_) return;
   const int64_t last_round = tasks_ % workers;
   if (has_long_tasks()) {

@@ -29,7 +29,7 @@ void parallel_for(fmha_call* call, int64_t tasks, int32_t workers, Action action
 // are dealt out like cards: a worker empties its own hand, and then the others.
 class Dealer {
  public:
-  static constexpr int32_t kMostHands = 64;
+  static constexpr int32_t kMostHands = 32;
 
   Dealer(int64_t limit, int32_t hands) : limit_(limit), hands_(std::min(hands, kMostHands)) {
     for (int32_t hand = 0; hand < hands_; ++hand) next_[hand].number = hand;

@@ -20,10 +20,6 @@ FMHA_INLINE Vec multiply_add(Vec a, Vec b, Vec sum) {
 #endif
 }
 
-FMHA_INLINE Vec first_product(Vec a, Vec b) {
-  return kPerOperand == 1 ? a * b : multiply_add(a, b, Vec{});
-}
-
 template <int rows, int vectors>
 FMHA_INLINE void multiply_tile(const Product& p, int first_row) {
   const int64_t pitch = p.a_pitch, step = p.a_step;
@@ -55,7 +51,7 @@ FMHA_INLINE void multiply_tile(const Product& p, int first_row) {
     const Real* const run_end = b + lesser<int64_t>(run, end - b);
     take_step([&](Vec x, Vec y, Vec part, Real* earlier) FMHA_INLINE_LAMBDA {
       set_aside(part, earlier);
-      return first_product(x, y);
+      return multiply_add(x, y, Vec{});  // not x * y, whose zeros can be negative
     });
     // Left to itself, the compiler would move some of these into the registers that the loop needs.
     __asm__("" : "+m"(earlier_runs));

@@ -56,7 +56,6 @@ Outline::Outline(const fmha_problem& problem, const fmha_device_info* device) {
                                   present(a.q_offset) || has_padding_mask(a));
   const bool has_loose_bias = present(a.bias) && !has_plain_rows(a.bias);
   loose_bias_bytes = has_loose_bias ? distinct_rows(a.bias) * a.bias.shape[3] * element_bytes : 0;
-  key_bytes = (distinct_rows(a.k) * d + distinct_rows(a.v) * dv) * element_bytes;
   multiprocessors = device->multiprocessors;
   features = problem.features & ~FMHA_LSE;  // which must not change the output's bits
 }

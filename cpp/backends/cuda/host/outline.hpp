@@ -51,7 +51,6 @@ struct Outline {
   int32_t keys_differ;  // between sequences, by amounts that only the GPU may know
   int32_t multiprocessors;
   float loose_bias_bytes;  // of a bias, unless it has plain rows
-  float key_bytes;         // of all of k and v
   uint32_t features;
 };
 

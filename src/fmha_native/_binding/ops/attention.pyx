@@ -90,7 +90,7 @@ def attention(Function function):
 
 
 def explain(q, k, v, **options):
-    """Says what `attention` would do with these arguments and why, and runs nothing."""
+    """Says what `attention` would do with these arguments and why, without doing it."""
     return attention.explain(q, k, v, **options)
 
 

@@ -10,6 +10,15 @@ struct Function;
 
 namespace fmha::cuda::sm90::forward {
 
+// A thread copies one piece of a row.
+struct AlignBiasParams {
+  static constexpr int kPieceKeys = 8;
+
+  fmha_tensor from;  // with a size of 1 along each axis that it is broadcast on
+  void* to;
+  uint32_t row_pieces, pieces;
+};
+
 int32_t accept_bias(const fmha_attention& a, fmha_message* why);
 
 // `bias` is on the GPU.

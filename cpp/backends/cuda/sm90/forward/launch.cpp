@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "sm90/forward/aligned_copy.hpp"
 #include "sm90/forward/bias_map.hpp"
 #include "sm90/forward/pace.hpp"
 #include "sm90/forward/params.hpp"
@@ -12,7 +11,7 @@
 namespace fmha::cuda::sm90::forward {
 namespace {
 
-enum Functions { kAttend, kCombine, kPackMask, kAttendToSplit, kAlignedCopy };
+enum Functions { kAttend, kCombine, kPackMask, kAttendToSplit, kAlignBias };
 
 // Fewer rows to a copy would leave the copy engine behind the tensor cores.
 constexpr int kSmallestBox = 8;
@@ -81,22 +80,9 @@ Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
   return {splits, time_of(load, pace, workers, splits)};
 }
 
-// An aligned copy of k and v pays where many jobs read each key.
-Copies quickest_by_warps(const fmha_kernel* kernel, const Outline& o) {
-  constexpr Copies kInPlace = Copies::kByWarps, kAligned = Copies::kByWarpsOnceAligned;
-  const float growth = 1 + 7.f / std::min(o.d, o.dv);
-  const bool fits =
-      o.most_keys > 0 && o.key_bytes * growth <= kMostCopiedElements * o.element_bytes;
-  return fits && divide(kernel, o, kAligned).time < divide(kernel, o, kInPlace).time ? kAligned
-                                                                                     : kInPlace;
-}
-
-float time_by_engine(const fmha_kernel* kernel, const Outline& o) {
-  return divide(kernel, o, Copies::kByEngine).time;
-}
-
-float time_by_warps(const fmha_kernel* kernel, const Outline& o) {
-  return divide(kernel, o, quickest_by_warps(kernel, o)).time;
+template <Copies kCopies>
+float estimate(const fmha_kernel* kernel, const Outline& o) {
+  return divide(kernel, o, kCopies).time;
 }
 
 // `params` has what tells the kernel how to copy rows.
@@ -116,14 +102,7 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
     FMHA_TRY(find_tickets(call, params.tickets, error));
   if (copies_bias(kernel)) {
     FMHA_TRY(
-        map_bias(function_of(kernel, kAlignedCopy), params.problem.bias, params.bias, call, error));
-  }
-  if (copies == Copies::kByWarpsOnceAligned) {
-    for (fmha_tensor* t : {&params.problem.k, &params.problem.v}) {
-      FMHA_TRY(copy_aligned(function_of(kernel, kAlignedCopy), *t, call, error));
-      t->shape[3] = round_up(t->shape[3], AlignedCopyParams::kPieceElements);
-    }
-    params.piece_bytes.k = params.piece_bytes.v = 16;
+        map_bias(function_of(kernel, kAlignBias), params.problem.bias, params.bias, call, error));
   }
   params.mask = {};
   if (present(a.mask) && params.job_limit && a.max_kv_len) {
@@ -162,7 +141,7 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
                         kSmallestBox);
   }
   if (!accept_counts(kernel, a, why)) return 0;
-  return rate_by(time_by_engine, kernel, *problem, device);
+  return rate_by(estimate<Copies::kByEngine>, kernel, *problem, device);
 }
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
@@ -183,7 +162,7 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
              fmha_message* why) {
   const fmha_attention& a = problem->attention;
   if (!accept_options(kernel, *problem, why) || !accept_counts(kernel, a, why)) return 0;
-  return rate_by(time_by_warps, kernel, *problem, device);
+  return rate_by(estimate<Copies::kByWarps>, kernel, *problem, device);
 }
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
@@ -191,8 +170,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   const fmha_attention& a = problem->attention;
   Params params{};
   params.piece_bytes = {piece_bytes(a.q), piece_bytes(a.k), piece_bytes(a.v), piece_bytes(a.out)};
-  const Copies copies = quickest_by_warps(kernel, Outline(*problem, call->device));
-  return run(kernel, *problem, copies, params, call, error);
+  return run(kernel, *problem, Copies::kByWarps, params, call, error);
 }
 
 }  // namespace unaligned

@@ -3,8 +3,7 @@
 namespace fmha::cuda::sm90::forward {
 
 Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies copies) {
-  const bool is_pair = blocks_of(kernel) > 1, by_warps = copies != Copies::kByEngine;
-  const bool aligns_keys = copies == Copies::kByWarpsOnceAligned;
+  const bool is_pair = blocks_of(kernel) > 1, by_warps = copies == Copies::kByWarps;
   const bool has_options = has_all_options(kernel);
   const float channels = (kernel->head_dim + kernel->head_dim_v) / blocks_of(kernel);
   const float groups = (int(rows) + 63) / 64, idle_groups = kernel->tile[0] / 64 - groups;
@@ -20,10 +19,7 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies cop
   }
   if (kernel->features & FMHA_DROPOUT) softmax += 3;
   const float products = 0.0138f * channels;
-  const float piece_time = aligns_keys          ? 0.027
-                           : o.piece_bytes == 8 ? 0.049
-                           : o.piece_bytes == 4 ? 0.094
-                                                : 0.237;
+  const float piece_time = o.piece_bytes == 8 ? 0.033 : o.piece_bytes == 4 ? 0.048 : 0.237;
   const float copying = by_warps ? 2.7f + piece_time * channels : 0.0246f * channels;
 
   // A warpgroup that is alone has nobody to hide its softmax.
@@ -31,11 +27,8 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies cop
   float step = 320 + kernel->tile[1] * std::max({busy, alone, copying});
   if (kernel->tile[2] < 64) step *= 1.02f;
   if (!loads_ahead(kernel)) step *= 1.6f;
-  const auto copy_time = [&](float bytes) { return 1500 + bytes / (9 * o.multiprocessors); };
   const bool aligns_bias = copies_bias(kernel) && o.loose_bias_bytes > 0;
-  const float aligning = aligns_bias   ? copy_time(o.loose_bias_bytes)
-                         : aligns_keys ? 2 * copy_time(o.key_bytes / 2)
-                                       : 0;
+  const float aligning = aligns_bias ? 1500 + o.loose_bias_bytes / (9 * o.multiprocessors) : 0;
   return {.launch = (o.features & FMHA_MASK ? 8300 : 4500) + aligning,
           .job = 750 + 2.9f * channels + 175 * groups + 100 * idle_groups + 2200 * is_pair +
                  510 * by_warps + 430 * has_options,

@@ -8,8 +8,7 @@ namespace fmha::cuda::sm90::forward {
 // A wide head's channels are shared by two blocks.
 inline int blocks_of(const fmha_kernel* kernel) { return kernel->head_dim > 256 ? 2 : 1; }
 
-// How rows reach shared memory. With the last, k and v are first copied to aligned rows.
-enum class Copies { kByEngine, kByWarps, kByWarpsOnceAligned };
+enum class Copies { kByEngine, kByWarps };
 
 inline bool has_all_options(const fmha_kernel* kernel) {
   return kernel->features & FMHA_BIAS && kernel->features & FMHA_SOFTCAP;

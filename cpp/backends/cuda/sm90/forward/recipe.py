@@ -41,10 +41,10 @@ OPTIONS = {
     "bias": Options("kBias", "_bias", ("MASK", "BIAS")),
 }
 BIAS_SLOTS = 2
-ALIGNED_COPY = Function(
-    name="sm90_aligned_copy",
-    header="sm90/forward/aligned_copy.cuh",
-    body="sm90::forward::AlignedCopy",
+ALIGN_BIAS = Function(
+    name="sm90_align_bias",
+    header="sm90/forward/align_bias.cuh",
+    body="sm90::forward::AlignBias",
     threads=256,
     resident_blocks=1,
 )
@@ -191,7 +191,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
             combine(dtype),
             PACK_MASK,
             split,
-            *[ALIGNED_COPY] * (instance["options"] == "bias" or not aligned),
+            *[ALIGN_BIAS] * (instance["options"] == "bias"),
         ),
         features=FEATURES + options.features + ("PAGED",) * aligned + ("DROPOUT",) * dropout,
         writes_to_host=aligned,

@@ -10,7 +10,7 @@ struct Share {
   int warp, warps;
 };
 
-// A 16-bit tensor's rows, which are made of aligned pieces of `piece_bytes`: 16, 8, 4 or 2.
+// A 16-bit tensor's rows, which are made of aligned pieces of `piece_bytes`: 8, 4 or 2.
 class LooseRows {
  public:
   FMHA_DEVICE LooseRows(const fmha_tensor& t, int piece_bytes, Rows rows)
@@ -30,9 +30,7 @@ class LooseRows {
         load_eight(row, to + row * kPanelRowBytes);
       }
     };
-    if (piece_bytes_ == 16) {
-      in_eights([&](int row, uint32_t at) { load_pieces<16, kRows, kPanels>(row, at); });
-    } else if (piece_bytes_ == 8) {
+    if (piece_bytes_ == 8) {
       in_eights([&](int row, uint32_t at) { load_pieces<8, kRows, kPanels>(row, at); });
     } else if (piece_bytes_ == 4) {
       in_eights([&](int row, uint32_t at) { load_pieces<4, kRows, kPanels>(row, at); });
@@ -55,25 +53,27 @@ class LooseRows {
 
  private:
   FMHA_DEVICE int channels() const { return t_.shape[3]; }
-  static FMHA_DEVICE uint32_t place(int row, int byte) {
+  static FMHA_DEVICE uint32_t place(uint32_t row, uint32_t byte) {
     return row * kPanelRowBytes + (byte ^ row % 8 * 16);
   }
 
   template <int kBytes, int kRows, int kPanels>
   FMHA_DEVICE void load_pieces(int first_row, uint32_t to) const {
     constexpr int kLanes = kPanelRowBytes / kBytes, kAtOnce = 32 / kLanes;
-    const int own_row = lane_ / kLanes, channel = lane_ % kLanes * kBytes / 2;
+    const int own_row = uint32_t(lane_) / kLanes, channel = uint32_t(lane_) % kLanes * kBytes / 2;
     const uint16_t* from = first_ + (first_row + own_row) * t_.stride[2] + channel;
-#pragma unroll 4
+    const int rows_left = count_ - first_row - own_row;
+    // These warps are bound by their count of instructions. `to` starts a swizzle's eight rows.
+    const uint32_t first = to + place(own_row, 2 * channel);
+#pragma unroll
     for (int i = 0; i < 8; i += kAtOnce, from += kAtOnce * t_.stride[2]) {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
-        const bool wanted =
-            i < count_ - first_row - own_row && panel * kPanelChannels < channels() - channel;
+        const bool wanted = i < rows_left && panel * kPanelChannels < channels() - channel;
         asm volatile(
             "{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0;\n"
             "cp.async.ca.shared.global [%0], [%1], %3, ignore; }" ::"r"(
-                to + panel * kRows * kPanelRowBytes + place(own_row + i, 2 * channel)),
+                (first ^ i * 16) + (panel * kRows + i) * kPanelRowBytes),
             "l"(from + panel * kPanelChannels), "r"(uint32_t{wanted}), "n"(kBytes));
       }
     }

@@ -1,21 +1,21 @@
-// The GPU's side of aligned_copy.hpp.
+// Copies a 16-bit bias of any strides to rows of whole 16-byte pieces.
 #pragma once
 
 #include "device/overlap.cuh"
-#include "sm90/forward/aligned_copy.hpp"
+#include "sm90/forward/bias_map.hpp"
 
 namespace fmha::cuda::sm90::forward {
 
-struct AlignedCopy {
+struct AlignBias {
   static constexpr int kSharedBytes = 0;
 
-  static FMHA_DEVICE void run(const AlignedCopyParams& params) {
-    constexpr int kElements = AlignedCopyParams::kPieceElements;
+  static FMHA_DEVICE void run(const AlignBiasParams& params) {
+    constexpr int kKeys = AlignBiasParams::kPieceKeys;
     const fmha_tensor& from = params.from;
     const uint32_t piece = blockIdx.x * blockDim.x + threadIdx.x;
     const uint32_t heads = from.shape[1], rows = from.shape[2];
     const uint32_t row = piece / params.row_pieces, plane = row / rows;
-    const int first = piece % params.row_pieces * kElements, count = from.shape[3] - first;
+    const int key = piece % params.row_pieces * kKeys, last_key = from.shape[3] - 1;
     const uint16_t* line = static_cast<const uint16_t*>(from.data) +
                            offset_of(from, plane / heads, plane % heads, row % rows);
     await_previous_kernel();
@@ -23,12 +23,10 @@ struct AlignedCopy {
     if (piece >= params.pieces) return;
 
     struct alignas(16) {
-      uint16_t elements[kElements];
+      uint16_t terms[kKeys];
     } copy;
 #pragma unroll
-    for (int i = 0; i < kElements; ++i) {
-      copy.elements[i] = i < count ? line[(first + i) * from.stride[3]] : 0;
-    }
+    for (int i = 0; i < kKeys; ++i) copy.terms[i] = line[min(key + i, last_key) * from.stride[3]];
     static_cast<decltype(copy)*>(params.to)[piece] = copy;
   }
 };
