@@ -43,12 +43,14 @@ class CpuLayer(PlacedLayer):
         error = np.sqrt(np.square(theirs - ours).sum() / np.square(ours).sum())
         assert error < 0.02, f"{name} is off by {error:.1%} on {self.layer}"
 
-    def race(self, kernels: Mapping[str, Run], peers: Mapping[str, Run]) -> dict[str, float]:
+    def race(
+        self, kernels: Mapping[str, Run], peers: Mapping[str, Run], rounds: int
+    ) -> dict[str, float]:
         """A call has dozens of kernels, so only those that a few calls find quickest race."""
         chosen, *others = kernels
         finalists = sorted(others, key=lambda name: _least_seconds(kernels[name]))[:FINALISTS]
         runs = {name: kernels[name] for name in (chosen, *finalists)} | dict(peers)
-        return race(runs, rivals=list(peers))
+        return race(runs, rounds, rivals=list(peers))
 
 
 def _least_seconds(run: Run, calls: int = 20, patience: float = 0.002) -> float:

@@ -37,8 +37,10 @@ class CudaLayer(PlacedLayer):
         error = (theirs.float() - ours.float()).norm() / ours.float().norm()
         assert error < 0.02, f"{name} is off by {error:.1%} on {self.layer}"
 
-    def race(self, kernels: Mapping[str, Run], peers: Mapping[str, Run]) -> dict[str, float]:
-        return race_on_gpu({**kernels, **peers})
+    def race(
+        self, kernels: Mapping[str, Run], peers: Mapping[str, Run], rounds: int
+    ) -> dict[str, float]:
+        return race_on_gpu({**kernels, **peers}, rounds)
 
     def peers(self, out: torch.Tensor) -> dict[str, Run]:
         if self.layer.extra == "softcap":

@@ -6,20 +6,22 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-ROUNDS, MOST_CALLS = 5, 20
+MOST_CALLS = 20
 SAMPLE_SECONDS = 0.001
 HOPELESS = 2.5  # times the best run's time
 CYCLES_PER_SECOND = 2e9
 
 
-def race_on_gpu(runs: Mapping[str, Callable[[], object]], **_: object) -> dict[str, float]:
+def race_on_gpu(
+    runs: Mapping[str, Callable[[], object]], rounds: int = 5, **_: object
+) -> dict[str, float]:
     """The median seconds per call of each run. They take turns, but slow ones only once."""
     first = {name: (run(), _sample(run, 1, 0))[1] for name, run in runs.items()}
     calls = {
         name: min(int(SAMPLE_SECONDS / gpu) + 1, MOST_CALLS) for name, (gpu, _) in first.items()
     }
     samples: dict[str, list[float]] = {name: [] for name in runs}
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         best = min(min(x, default=1) for x in samples.values())
         for name, run in runs.items():
             if turn == 0 or min(samples[name]) < HOPELESS * best:

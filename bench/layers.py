@@ -56,7 +56,9 @@ class PlacedLayer(ABC):
     def assert_agrees(self, name: str, theirs: Any, ours: Any) -> None: ...
 
     @abstractmethod
-    def race(self, kernels: Mapping[str, Run], peers: Mapping[str, Run]) -> dict[str, float]:
+    def race(
+        self, kernels: Mapping[str, Run], peers: Mapping[str, Run], rounds: int
+    ) -> dict[str, float]:
         """Seconds for each. The first kernel is the chosen one."""
 
     def ours(self, kernel: str | None = None) -> Run:

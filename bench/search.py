@@ -28,14 +28,14 @@ class Result:
         return min(rivals.values()) / self.kernels[self.kernel]
 
 
-def race(placed: PlacedLayer, every_kernel: bool) -> Result:
+def race(placed: PlacedLayer, every_kernel: bool, rounds: int) -> Result:
     choice = placed.explain()
     placed.check(out := placed.ours()())
     kernels = {choice.kernel.name: placed.ours(choice.kernel.name if every_kernel else None)}
     for kernel in choice.alternatives * every_kernel:
         kernels[kernel.name] = placed.ours(kernel.name)
     peers = placed.peers(out)
-    seconds = placed.race(kernels, peers)
+    seconds = placed.race(kernels, peers, rounds)
     ours = {name: seconds[name] for name in kernels if name in seconds}
     for name in ours:
         placed.assert_agrees(name, kernels[name](), out)
@@ -64,17 +64,21 @@ def main() -> None:
     add("device", choices=DEVICES)
     add("--count", type=int, default=200, help="how many problems (default: 200)")
     add("--seed", type=int, default=0, help="which problems (default: 0)")
+    add("--rounds", type=int, default=5, help="how many turns each library has (default: 5)")
     add("--every-kernel", action="store_true", help="also time the kernels that were not chosen")
     add("--json", type=Path, help="a file for every time")
     options = parser.parse_args()
-    if options.count < 1:
-        parser.error("--count must be at least 1")
+    if min(options.count, options.rounds) < 1:
+        parser.error("--count and --rounds must be at least 1")
 
     os.environ.setdefault("FMHA_NATIVE_TUNING", os.devnull)  # the default choice is measured
     definition, bar = DEVICES[options.device]
     placed = resolve_name(definition)
     layers = random_layers(options.seed, placed.most_flops, placed.most_elements)
-    results = [race(placed(layer), options.every_kernel) for layer in islice(layers, options.count)]
+    results = [
+        race(placed(layer), options.every_kernel, options.rounds)
+        for layer in islice(layers, options.count)
+    ]
     if options.json:
         options.json.write_text(json.dumps([asdict(result) for result in results]))
     report("To the fastest peer", results, lambda result: result.peers, bar)
