@@ -16,6 +16,8 @@ namespace {
 constexpr double start_seconds = 0.5;
 constexpr double calls_per_plan = 1000;
 constexpr fmha_device_info typical_gpu{0, "", "", 100, 0, 300e12};
+// Operations and bytes that any CPU gets through before a GPU would have answered.
+constexpr double negligible_work = 1e5;
 // Past this ratio of the typical estimates, measuring would not reverse them.
 constexpr double beyond_doubt = 8;
 
@@ -75,6 +77,7 @@ Estimates estimate(const Problem& problem, const Device& device, Caller& caller)
 bool worth_starting(const Problem& problem, Occasion occasion) {
   static std::atomic<double> forgone{0};
   const Work work = work_of(problem);
+  if (work.flops + work.bytes_in + work.bytes_out < negligible_work) return false;
   const auto [on_cpu, on_gpu] =
       estimate_by(typical_rates(work.dtype, typical_gpu), work, typical_gpu, false);
   const double saving = on_cpu - on_gpu;

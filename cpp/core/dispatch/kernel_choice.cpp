@@ -77,9 +77,10 @@ class LastChoice {
   }
 
   // Kernels may rate the contents of terms and index arrays, which no key can hold.
-  static bool covers(const Problem& problem) {
+  static bool covers(const Site& site, const Problem& problem) {
     const Signature& signature = problem.signature();
-    return !(problem.present_rows() & (signature.terms | signature.indices));
+    return site.rates_no_contents ||
+           !(problem.present_rows() & (signature.terms | signature.indices));
   }
 
   const Kernel* find(const Site& site, const Problem& problem) const {
@@ -106,7 +107,7 @@ class LastChoice {
  private:
   static bool alike(const fmha_tensor& a, const fmha_tensor& b) {
     const uintptr_t alignment = a.on_gpu ? 256 : 16;
-    int64_t difference = (uintptr_t(a.data) ^ uintptr_t(b.data)) % alignment;
+    int64_t difference = (uintptr_t(a.data) ^ uintptr_t(b.data)) & (alignment - 1);
     for (int axis = 0; axis < 4; ++axis) {
       difference |= (a.shape[axis] ^ b.shape[axis]) | (a.stride[axis] ^ b.stride[axis]);
     }
@@ -213,7 +214,7 @@ const char* feature_name(uint32_t feature) { return words_of(feature).name; }
 const Kernel* best_kernel(const Site& site, const Problem& problem, const Kernel* only,
                           Report* report) {
   if (report) return reported_winner(site, problem, only, *report);
-  if (only || !LastChoice::covers(problem)) return contest_of(site, problem, only).winner();
+  if (only || !LastChoice::covers(site, problem)) return contest_of(site, problem, only).winner();
   LastChoice& last = LastChoice::of_this_thread();
   if (const Kernel* kernel = last.find(site, problem)) return kernel;
   const uint32_t edition = tuning_edition();

@@ -83,12 +83,12 @@ struct TaskQueue {
       int32_t emptied = 0;
       const auto advance = [&](auto& step) {
         if (++index >= claimed) {
-          if (claimed > 0 && call->interrupted(call)) return false;
           index = claims.take(worker, emptied) * per_claim;
+          if (index >= tasks || (claimed > 0 && call->interrupted(call))) return false;
           claimed = std::min(index + per_claim, tasks);
         }
-        if (index < tasks) step = describe(index);
-        return index < tasks;
+        step = describe(index);
+        return true;
       };
       decltype(describe(0)) steps[2];
       bool more = advance(steps[0]);

@@ -43,6 +43,7 @@ inline void overlap_last_vector(Real* query, int channels) {
 
 // The reverse, for a row of outputs.
 FMHA_INLINE void close_up_last_vector(Real* outputs, int channels) {
+  if (channels % kLanes == 0) return;
   store(outputs + channels - kLanes, load(outputs + round_up(channels, kLanes) - kLanes));
 }
 
