@@ -46,6 +46,7 @@ struct RunOptions {
   bool (*poll_interrupt)() = nullptr;
   // If set, receives the time spent in kernels, without transfers. The call then waits for them.
   double* kernel_seconds = nullptr;
+  bool on_one_thread = false;  // of the CPU
   // Asked for working memory when the driver has none, if all operands are on the GPU.
   Lender lender;
 };

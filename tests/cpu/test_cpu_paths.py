@@ -167,6 +167,18 @@ def test_tasks_too_few_for_the_threads_are_halved(kernel, heads, rows, options):
 
 
 @each_default
+@pytest.mark.parametrize("options", [{}, {"window": (900, 0)}], ids=str)
+@pytest.mark.parametrize("rows", [1, 70])
+def test_a_padding_mask_hides_either_end_or_the_middle(kernel, rows, options):
+    runs = [(0, 0), (0, 1), (0, 385), (17, 1200), (31, 33), (700, 1199), (1199, 1200)]
+    begin, end = np.transpose(runs)[..., None]
+    shown = (begin <= np.arange(1200)) & (np.arange(1200) < end)
+    mask = np.concatenate([shown, ~shown[-3:]])[:, None, None]
+    q, k, v = normal(kernel.dtype, (len(mask), 2, rows, 16), *[(len(mask), 1, 1200, 16)] * 2)
+    check(kernel, 3 * q, k, v, mask=mask, **options)
+
+
+@each_default
 def test_rows_that_see_no_key_are_positive_zeros(kernel):
     q, k, v = normal(kernel.dtype, (8, 200, 64), *[(8, 9, 64)] * 2)
     check(kernel, q, k, v, causal=True)

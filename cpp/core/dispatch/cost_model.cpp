@@ -31,7 +31,8 @@ double seconds_on_cpu(const Work& work, const CpuRates& cpu) {
   const double alone = work.flops / cpu.thread_flops + bytes / (2 * thread_bandwidth);
   if (alone <= cpu.teamwork_seconds) return call + alone;
   const double shares = std::max(work.flops / share_flops, bytes / share_bytes);
-  const double threads = std::clamp<double>(std::min(shares, work.tasks), 1, thread_count());
+  const double half_tasks = 2 * work.tasks;  // which the CPU cuts rather than leave threads idle
+  const double threads = std::clamp<double>(std::min(shares, half_tasks), 1, thread_count());
   const double together = cpu.teamwork_seconds +
                           work.flops / std::min(threads * cpu.thread_flops, cpu.team_flops) +
                           bytes / std::min(threads * thread_bandwidth, cpu.bandwidth);
@@ -48,7 +49,7 @@ double staging_seconds(double bytes, const GpuRates& gpu) {
 
 double seconds_on_gpu(const Work& work, const GpuRates& gpu, int multiprocessors, bool pinned) {
   const double busy = std::min(std::max(work.tasks, 1.0) / multiprocessors, 1.0);
-  const double bytes = work.bytes_in + work.bytes_out;
+  const double bytes = work.bytes_in + 2 * work.bytes_out;  // nothing overlaps a last download
   return gpu.call_seconds + work.flops / (busy * gpu.flops) +
          (pinned ? bytes / gpu.pinned_bandwidth : staging_seconds(bytes, gpu));
 }

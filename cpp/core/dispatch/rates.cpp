@@ -36,22 +36,22 @@ class Stopwatch {
     return {heads, 1, int64_t(bytes) / (2 * heads * Probe::channels * element_size(dtype_))};
   }
 
-  double call_seconds(Place place, Probe probe) {
-    return least(place, probe, inputs_.data(), false);
-  }
+  double call_seconds(Place place, Probe probe) { return least(place, probe, inputs_.data()); }
   double kernel_seconds(Place place, Probe probe) {
-    return least(place, probe, inputs_.data(), true);
+    return least(place, probe, inputs_.data(), Timed::kernel);
   }
+  double thread_seconds(Probe probe) { return least({}, probe, inputs_.data(), Timed::one_thread); }
   double pinned_seconds(const Device& gpu, Probe probe) {
     const gpu::PinnedMemory pinned(gpu, input_bytes);
     std::memset(pinned.data(), filler, input_bytes);
-    return least(gpu.place, probe, pinned.data(), false);
+    return least(gpu.place, probe, pinned.data());
   }
 
  private:
+  enum class Timed { call, kernel, one_thread };
   static constexpr char filler = 0x3c;  // a small, normal number in every float dtype
 
-  double least(Place place, Probe probe, char* inputs, bool kernel_only) {
+  double least(Place place, Probe probe, char* inputs, Timed timed = Timed::call) {
     using Row = Table<fmha_attention>;
     const int64_t row_bytes = Probe::channels * element_size(dtype_);
     std::vector<char> out(probe.heads * probe.rows * row_bytes);
@@ -59,7 +59,8 @@ class Stopwatch {
     Call attend(FMHA_OP_ATTENTION);
     attend.arguments.add_options<attention::Options>();
     attend.request.device = place;
-    if (kernel_only) attend.run_options.kernel_seconds = &seconds;
+    attend.run_options.on_one_thread = timed == Timed::one_thread;
+    if (timed == Timed::kernel) attend.run_options.kernel_seconds = &seconds;
     for (const int row : {Row::q, Row::k, Row::v, Row::out}) {
       const bool is_keys = row == Row::k || row == Row::v;
       const int64_t shape[] = {probe.heads, is_keys ? probe.keys : probe.rows, Probe::channels};
@@ -78,7 +79,7 @@ class Stopwatch {
       const auto start = std::chrono::steady_clock::now();
       call(attend);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-      least = std::min(least, kernel_only ? seconds : elapsed.count());
+      least = std::min(least, timed == Timed::kernel ? seconds : elapsed.count());
       if (i > 0) spent += elapsed.count();
     }
     return least;
@@ -91,7 +92,7 @@ class Stopwatch {
 CpuRates measure_cpu(Stopwatch& watch) {
   const int threads = thread_count();
   const Probe one_task{1, 64, 128}, task_each{threads, 64, 128}, long_tasks{2 * threads, 128, 512};
-  const double alone = watch.call_seconds({}, one_task);
+  const double alone = watch.thread_seconds(one_task);
   return {.thread_flops = one_task.flops() / alone,
           .team_flops = long_tasks.flops() / watch.call_seconds({}, long_tasks),
           .teamwork_seconds = std::max(watch.call_seconds({}, task_each) - alone, 0.0),

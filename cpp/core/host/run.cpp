@@ -16,7 +16,7 @@ class CpuCall : public fmha_call {
   CpuCall(const Device& cpu, const RunOptions& options)
       : fmha_call{}, interruption_(options.poll_interrupt) {
     device = &cpu.info;
-    threads = thread_count();
+    threads = options.on_one_thread ? 1 : thread_count();
     scratch = [](fmha_call* call, size_t bytes) { return self(call).take(bytes); };
     parallel_for = [](fmha_call* call, int64_t count, int32_t workers, fmha_task task, void* data) {
       fmha::parallel_for(count, workers, task, data, &self(call).interruption_);

@@ -28,11 +28,12 @@ def test_a_host_cache_is_not_sent_for_one_token(fake):
 def test_threads_with_nothing_to_do_are_not_counted(fake):
     fm.devices()
     threads, reasons = fm.get_num_threads(), []
-    k = unread(1, 1, 1024, 1024)[0]  # so large that the typical rates decide
+    # So much arithmetic for each byte that the typical rates decide.
+    q, k = unread(1, 1, 256, 1024)[0], unread(1, 1, 1024, 1024, dtype=np.int8)[0]
     try:
-        for count in (2, 4, 16):
+        for count in (4, 8, 16):
             fm.set_num_threads(count)
-            reasons.append(fm.explain(k[:, :, :256], k, k).reason.partition("on the CPU")[0])
+            reasons.append(fm.explain(q, k, k).reason.partition("on the CPU")[0])
     finally:
         fm.set_num_threads(threads)
     assert reasons[0] != reasons[1] == reasons[2]

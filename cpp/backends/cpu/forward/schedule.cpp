@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "forward/trim.hpp"
+#include "simd/isa.hpp"
+
 namespace fmha::cpu {
 namespace {
 
@@ -26,6 +29,8 @@ constexpr int64_t kRowsPerRead = 16, kKeysPerRowMoved = 48;
 constexpr int64_t kMultiplyAddsPerWeight = 16;
 // On fewer bytes for each worker, fetching ahead costs more than it saves.
 constexpr double kLeastBytesToFetch = 256 << 10, kLeastBytesToFetchInDecode = 1 << 20;
+// With so little arithmetic between its loads, a good prefetcher does better alone.
+constexpr int64_t kMostRowsUnaided = 3;
 // Memory is read at full speed in runs of about this length.
 constexpr int64_t kLongRunBytes = 2048;
 
@@ -144,7 +149,9 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
   }
   const double bytes = moved_rows_ * double(channels * element_size(a.k.dtype));
   const double least = has_tiled_tasks_ ? kLeastBytesToFetch : kLeastBytesToFetchInDecode;
-  if (!present(a.page_table) && bytes < least * workers) job.fetches_ahead = false;
+  const bool needs_no_help = prefetcher_keeps_up && most_rows <= kMostRowsUnaided;
+  if (!present(a.page_table) && (bytes < least * workers || needs_no_help))
+    job.fetches_ahead = false;
   if (!entries_.empty() && workers > 1) cut_last_tasks(job, workers);
 }
 
@@ -207,14 +214,18 @@ Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int6
   ForwardTask& task = step.task;
   task.kv_heads = int(entry.bundle);
   task.sequence = repeat_of(entry.sequence, head / a.k.shape[1]);
+  if (task.rows == 0) return step;
+  // Before the rows narrow them, so that the bits do not depend on the size of the task.
+  const int64_t first = entry.keys.begin + split * entry.keys_per_split;
+  task.keys = trim_to_mask(a, task.sequence.index,
+                           {first, std::min(first + entry.keys_per_split, entry.keys.end)});
   if (task.rows < entry.rows) {
-    task.keys =
+    const KeyRange seen =
         keys_of_positions(a, task.sequence, begin / job.group, ceil_div(live_end, job.group));
+    task.keys = {clamp_to(task.keys.begin, seen.begin, seen.end),
+                 clamp_to(task.keys.end, seen.begin, seen.end)};
   }
-  if (task.rows > 0 && entry.splits > 1) {
-    const int64_t first = entry.keys.begin + split * entry.keys_per_split;
-    task.keys = {clamp_to(first, task.keys.begin, task.keys.end),
-                 clamp_to(first + entry.keys_per_split, task.keys.begin, task.keys.end)};
+  if (entry.splits > 1) {
     const int64_t row_bytes = partial_row_bytes(a), split_bytes = entry.rows * row_bytes;
     task.partial_pitch = entry.splits * split_bytes;
     task.partial = partials + entry.first_partial + head * task.partial_pitch +

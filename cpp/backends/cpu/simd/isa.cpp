@@ -63,6 +63,8 @@ const bool has_slow_bfloat16_dots = [] {
   return Leaf(0, 0).ebx == signature_INTEL_ebx && (Leaf(1, 0).eax & kFamilyAndModel) != kCooperLake;
 }();
 
+const bool prefetcher_keeps_up = Leaf(0, 0).ebx == signature_AMD_ebx;
+
 bool can_run(Isa isa, fmha_message* why) {
   static const Processor processor;
   const auto needs = [&](bool present, unsigned state, const char* name) -> bool {
@@ -85,7 +87,7 @@ bool can_run(Isa isa, fmha_message* why) {
   __builtin_unreachable();
 }
 #else
-const bool has_slow_bfloat16_dots = false;
+const bool has_slow_bfloat16_dots = false, prefetcher_keeps_up = false;
 
 // Elsewhere, only instruction sets that every processor of the architecture has are compiled.
 bool can_run(Isa, fmha_message*) { return true; }
