@@ -170,35 +170,25 @@ class Decode {
     const int heads = task.kv_heads, share = int(ceil_div(kStreamLength, heads));
     const int64_t begin = upcoming_key_ + number * share;
     const int64_t head_pitch = t.stride[1] * element_size(t.dtype);
-    const int run = int(ceil_div(count, kFetchRuns));
-    const KeyRange keys = overlap(task.keys, {begin, begin + share});
-    if (heads == 1 && keys.end - keys.begin == kStreamLength && !present(job_.a.page_table)) {
-      for_key_runs(job_.a, t, task, keys, [&](const char* first, int64_t pitch, int64_t) {
-        take_in_turns(run, [=](int64_t j) { return first + j * pitch; });
-      });
-      return true;
-    }
     const char* in_order[kStreamLength + kMaxDecodeHeads];
     int listed = 0;
-    for_key_runs(job_.a, t, task, keys, [&](const char* row, int64_t pitch, int64_t length) {
-      const char** const list = in_order + listed;
-      for (int h = 0; h < heads; ++h, row += head_pitch) {
-        for (int j = 0; j < length; ++j) list[j * heads + h] = row + j * pitch;
-      }
-      listed += int(length) * heads;
-    });
+    for_key_runs(job_.a, t, task, overlap(task.keys, {begin, begin + share}),
+                 [&](const char* row, int64_t pitch, int64_t keys) {
+                   const char** const list = in_order + listed;
+                   for (int h = 0; h < heads; ++h, row += head_pitch) {
+                     for (int j = 0; j < keys; ++j) list[j * heads + h] = row + j * pitch;
+                   }
+                   listed += int(keys) * heads;
+                 });
     if (listed == 0) return false;
+    const int run = int(ceil_div(count, kFetchRuns));
     for (int j = listed; j < run * kFetchRuns; ++j) in_order[j] = in_order[listed - 1];
-    take_in_turns(run, [&](int j) { return in_order[j]; });
-    return true;
-  }
-
-  template <class Address>
-  FMHA_INLINE void take_in_turns(int run, Address address) {
     for (int j = 0; j < run; ++j) {
-      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) upcoming_[j * kFetchRuns + i] =
-          address(i * run + j);
+      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) {
+        upcoming_[j * kFetchRuns + i] = in_order[i * run + j];
+      }
     }
+    return true;
   }
 
   // Turns one row's dot products into weights, and returns the factor for its accumulator.

@@ -25,8 +25,9 @@ float cycles(const fmha_attention& a, const ForwardRoutines& routines, Isa isa, 
   const float held_rows = padded(rows, lanes), held_keys = padded(keys, step);
   const float channels = padded(a.q.shape[3], step) + padded(a.v.shape[3], std::min(step, lanes));
   const float pair = channels / multiply_adds_per_cycle(isa) + kWeighing / lanes;
-  const float packing = isa == Isa::amx ? kSettingUpMatrixUnit + held_keys * vectors * kTransposing
-                                        : held_keys * vectors * kCopying;
+  const float packing = routines.has_matrix_unit
+                            ? kSettingUpMatrixUnit + held_keys * vectors * kTransposing
+                            : held_keys * vectors * kCopying;
   return held_rows * (held_keys * pair + vectors * kTransposing) + packing;
 }
 
@@ -40,8 +41,8 @@ int32_t rate_forward(const fmha_kernel* kernel, const fmha_problem* problem,
   }
   const float time = cycles(problem->attention, routines_of<ForwardRoutines>(kernel), instance.isa,
                             problem->features & FMHA_DROPOUT);
-  return INT32_MAX -
-         std::bit_cast<int32_t>(time);  // positive floats are in the order of their bits
+  // Positive floats are in the order of their bits.
+  return INT32_MAX - std::bit_cast<int32_t>(time);
 }
 
 }  // namespace fmha::cpu

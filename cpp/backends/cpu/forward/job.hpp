@@ -38,6 +38,7 @@ struct ForwardPath {
 struct ForwardRoutines {
   ForwardPath tiled, decode;
   int decode_rows, panel_rows, lanes, key_step;
+  bool has_matrix_unit;
   // Finishes the task's rows from `splits` runs of unfinished ones.
   void (*join_splits)(const ForwardJob&, const ForwardTask&, int64_t splits);
   SummariseBand* summarise_band;

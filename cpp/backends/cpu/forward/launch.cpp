@@ -55,7 +55,7 @@ fmha_status launch_forward(const fmha_kernel* kernel, const fmha_problem* proble
   Schedule schedule;
   Launch launch{{{problem->attention, call, instance.tile, dropout},
                  instance.fetches_ahead,
-                 instance.isa == Isa::amx,
+                 routines.has_matrix_unit,
                  decode_rows,
                  routines.panel_rows},
                 routines};

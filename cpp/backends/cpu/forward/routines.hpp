@@ -24,6 +24,7 @@ extern constexpr ForwardRoutines kForwardRoutines{
     .panel_rows = kPanel,
     .lanes = kLanes,
     .key_step = kKeyStep,
+    .has_matrix_unit = kHasMatrixUnit,
     .join_splits = join_splits,
     .summarise_band = summarise_band,
 };
