@@ -1,6 +1,7 @@
 """A layer of the zoo as NumPy arrays, beside the CPU's peers."""
 
 import time
+import warnings
 from collections.abc import Mapping
 
 import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
@@ -33,9 +34,16 @@ class CpuLayer(PlacedLayer):
             return {}
         mask, bias = self.options.get("mask"), self.bias_for_peers()
         peers = cpu_peers([Problem(*self.arrays, self.layer.causal, mask=mask, bias=bias)])
+        agreeing = {}
         for peer in peers:
-            self.assert_agrees(peer.name, peer.outputs()[0], out)
-        return {peer.name: peer.run for peer in peers}
+            try:
+                self.assert_agrees(peer.name, peer.outputs()[0], out)
+                agreeing[peer.name] = peer.run
+            except AssertionError as error:
+                if not agreeing:  # the first has nobody to vouch for us
+                    raise
+                warnings.warn(f"{error}, and is left out", stacklevel=2)
+        return agreeing
 
     def assert_agrees(self, name: str, theirs: np.ndarray, ours: np.ndarray) -> None:
         theirs, ours = theirs.astype(np.float32), ours.astype(np.float32)

@@ -75,12 +75,11 @@ def main() -> None:
     definition, bar = DEVICES[options.device]
     placed = resolve_name(definition)
     layers = random_layers(options.seed, placed.most_flops, placed.most_elements)
-    results = [
-        race(placed(layer), options.every_kernel, options.rounds)
-        for layer in islice(layers, options.count)
-    ]
-    if options.json:
-        options.json.write_text(json.dumps([asdict(result) for result in results]))
+    results = []
+    for layer in islice(layers, options.count):
+        results.append(race(placed(layer), options.every_kernel, options.rounds))
+        if options.json:  # each time, so that a run that is stopped leaves its results
+            options.json.write_text(json.dumps([asdict(result) for result in results]))
     report("To the fastest peer", results, lambda result: result.peers, bar)
     if options.every_kernel:
         report("To our fastest kernel", results, lambda result: result.kernels, 1 / 1.1)

@@ -2,15 +2,17 @@
 
 from types import SimpleNamespace
 
+import cpu_layers
 import numpy as np
 import pytest
 from ceilings import PRODUCTS, STEPS, multiply_ceiling, product_loop
 from harness import check, checked_peers
 from workloads import Workload
+from zoo import Layer
 
 import fmha_native as fm
 from fmha_native._bench import measure
-from fmha_native._bench.peers import cpu_peers
+from fmha_native._bench.peers import Peer, cpu_peers
 
 WORKLOADS = [
     Workload("grouped", (2, 4, 2, 3, 80, 16)),
@@ -56,6 +58,17 @@ def test_check_notices_a_fault_on_long_bfloat16_rows(rows, factor):
     check(workload, q, k, v, out)
     with pytest.raises(AssertionError, match="error"):
         check(workload, q, k, v, factor * out.astype(np.float32))
+
+
+def test_a_wrong_peer_is_left_out_and_a_wrong_result_is_not_excused(monkeypatch):
+    placed = cpu_layers.CpuLayer(Layer((1, 4, 2, 64, 1024, 64), dtype="float32"))
+    out = placed.ours()()
+    peers = [Peer(name, name, lambda x=x: [x]) for name, x in (("right", out), ("wrong", -out))]
+    monkeypatch.setattr(cpu_layers, "cpu_peers", lambda problems: peers)
+    with pytest.warns(UserWarning, match="wrong is off by 200.0%"):
+        assert list(placed.peers(out)) == ["right"]
+    with pytest.raises(AssertionError, match="right is off by"):
+        placed.peers(-out)
 
 
 def test_multiply_ceiling_counts_whole_vectors():

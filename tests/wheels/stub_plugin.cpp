@@ -32,7 +32,7 @@ const fmha_kernel kernel{.name = "stub_" ARCH,
                          .dtypes = &none,
                          .pipeline = "qr"};
 const fmha_plugin plugin{ABI,     "stub",  ARCH[0] == 'g' ? "rocm" : "cuda", &kernel, 1,
-                         runs_on, &runtime};
+                         runs_on, &runtime, 0};
 
 }  // namespace
 

@@ -22,6 +22,7 @@ const fmha_plugin* fmha_plugin_entry() {
                                   .kernels = refusing_foreign_memory(kernels()),
                                   .kernel_count = kernels().size(),
                                   .runs_on = runs_on,
-                                  .runtime = hip_runtime()};
+                                  .runtime = hip_runtime(),
+                                  .rates_no_contents = 0};
   return &plugin;
 }

@@ -17,6 +17,7 @@ const fmha_plugin* fmha_cpu_plugin(void) {
                                   .kernels = kernels.data(),
                                   .kernel_count = kernels.size(),
                                   .runs_on = fmha::cpu::runs_on,
-                                  .runtime = nullptr};
+                                  .runtime = nullptr,
+                                  .rates_no_contents = 1};
   return &plugin;
 }

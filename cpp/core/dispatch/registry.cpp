@@ -72,7 +72,7 @@ Site survey(const Snapshot& next, const Device& device,
       site.unfit.push_back({kernel, found->second});
     } else if (kernel->plugin->runs_on(kernel->record, &device.info, &why)) {
       site.runnable.push_back(kernel);
-      site.rates_no_contents &= kernel->plugin == fmha_cpu_plugin();
+      site.rates_no_contents &= kernel->plugin->rates_no_contents != 0;
       const fmha_kernel& record = *kernel->record;
       const fmha_dtypes taken = *static_cast<const fmha_dtypes*>(record.dtypes);
       for (int dtype = 0; dtype < FMHA_DTYPE_COUNT; ++dtype) {

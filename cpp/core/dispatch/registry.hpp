@@ -28,7 +28,7 @@ struct Site {
   std::vector<Unfit> unfit;
   // The runnable ones, by operation and by the dtypes that they take as its first operand.
   std::vector<const Kernel*> candidates[std::size(signatures)][FMHA_DTYPE_COUNT];
-  bool rates_no_contents = true;  // of any array, as is known of the built-in kernels alone
+  bool rates_no_contents = true;  // as every runnable kernel's library says
 };
 
 // A device, or a back end or library that offers none.

@@ -5,7 +5,7 @@
 #include "fmha/problem.h"
 #include "fmha/runtime.h"
 
-#define FMHA_ABI_VERSION 5
+#define FMHA_ABI_VERSION 6
 
 typedef struct fmha_call fmha_call;
 typedef void (*fmha_task)(void* context, int64_t task, int32_t worker);
@@ -78,6 +78,9 @@ typedef struct fmha_plugin {
   /* Whether this device can execute the kernel at all. Asked once per pair. */
   int32_t (*runs_on)(const fmha_kernel*, const fmha_device_info*, fmha_message* why);
   const fmha_runtime* runtime; /* null for the CPU */
+  /* Not 0 if no kernel's `rate` reads what terms and index arrays hold. The core may then reuse a
+   * choice for a call that has them. */
+  int32_t rates_no_contents;
 } fmha_plugin;
 
 #ifdef __cplusplus

@@ -35,6 +35,11 @@ bool resolve(fmha_tensor& t, bool may_be_pinned) {
 int32_t rate_attention(const fmha_kernel*, const fmha_problem* problem, const fmha_device_info*,
                        fmha_message* why) {
   const std::lock_guard lock(machine().mutex);
+  const fmha_tensor& lengths = problem->attention.kv_eff_lens;
+  if (present(lengths) && !lengths.on_gpu && lengths.shape[0] &&
+      *static_cast<const int32_t*>(lengths.data) < machine().values["min_first_length"]) {
+    return FMHA_DECLINE(why, "too few keys");
+  }
   const bool has_enough = problem->attention.k.shape[1] >= machine().values["min_heads"];
   return has_enough ? 1 : FMHA_DECLINE(why, "too few heads");
 }
@@ -218,6 +223,7 @@ const fmha_plugin* fmha_plugin_entry() {
       fake::kernels,
       std::size(fake::kernels),
       [](const fmha_kernel*, const fmha_device_info*, fmha_message*) { return 1; },
-      &fake::runtime};
+      &fake::runtime,
+      /*rates_no_contents=*/0};
   return &plugin;
 }

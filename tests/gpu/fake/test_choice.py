@@ -1,6 +1,7 @@
 """Where `device=None` sends host arrays."""
 
 import numpy as np
+import pytest
 
 import fmha_native as fm
 
@@ -43,6 +44,15 @@ def test_padding_is_not_counted_as_work(fake):
     fm.devices()
     lengths = {"q_eff_lens": [1] * 4, "kv_eff_lens": [2] * 4}
     assert fm.explain(*unread(4, 1, 2048, 128), **lengths).device == "cpu"
+
+
+def test_a_kernel_that_rates_the_lengths_is_asked_at_each_call(fake):
+    arrays, lengths = qkv(), np.array([5, 24], np.int32)
+    fake["min_first_length"] = 4
+    fm.attention(*arrays, kv_eff_lens=lengths, device=fake.device)
+    lengths[0] = 3
+    with pytest.raises(fm.UnsupportedError, match="too few keys"):
+        fm.attention(*arrays, kv_eff_lens=lengths, device=fake.device)
 
 
 def test_a_gpu_is_started_by_repeated_work_that_it_would_win(fake):

@@ -27,7 +27,13 @@ int32_t runs_on(const fmha_kernel* kernel, const fmha_device_info* device, fmha_
 
 const fmha_plugin* fmha_plugin_entry() {
   using namespace fmha::cuda;
-  static const fmha_plugin plugin{FMHA_ABI_VERSION, "cuda",  "cuda",  kernels().data(),
-                                  kernels().size(), runs_on, &runtime};
+  static const fmha_plugin plugin{.abi_version = FMHA_ABI_VERSION,
+                                  .backend = "cuda",
+                                  .platform = "cuda",
+                                  .kernels = kernels().data(),
+                                  .kernel_count = kernels().size(),
+                                  .runs_on = runs_on,
+                                  .runtime = &runtime,
+                                  .rates_no_contents = 1};
   return &plugin;
 }
