@@ -31,8 +31,8 @@ const fmha_kernel kernel{.name = "stub_" ARCH,
                          .dtype = FMHA_FLOAT16,
                          .dtypes = &none,
                          .pipeline = "qr"};
-const fmha_plugin plugin{ABI,     "stub",  ARCH[0] == 'g' ? "rocm" : "cuda", &kernel, 1,
-                         runs_on, &runtime, 0};
+const fmha_plugin plugin{ABI,      "stub", ARCH[0] == 'g' ? "rocm" : "cuda", &kernel, 1, runs_on,
+                         &runtime, 0};
 
 }  // namespace
 
