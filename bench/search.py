@@ -45,6 +45,8 @@ def race(placed: PlacedLayer, every_kernel: bool, rounds: int) -> Result:
 def report(
     title: str, results: list[Result], rivals: Callable[[Result], dict[str, float]], bar: float
 ) -> None:
+    if not results:
+        return print(f"\n{title}: nothing to compare")
     ranked = sorted(results, key=lambda result: result.against(rivals(result)))
     ratios = [result.against(rivals(result)) for result in ranked]
     under = sum(ratio < bar for ratio in ratios)
@@ -80,7 +82,7 @@ def main() -> None:
         results.append(race(placed(layer), options.every_kernel, options.rounds))
         if options.json:  # each time, so that a run that is stopped leaves its results
             options.json.write_text(json.dumps([asdict(result) for result in results]))
-    report("To the fastest peer", results, lambda result: result.peers, bar)
+    report("To the fastest peer", [r for r in results if r.peers], lambda result: result.peers, bar)
     if options.every_kernel:
         report("To our fastest kernel", results, lambda result: result.kernels, 1 / 1.1)
 

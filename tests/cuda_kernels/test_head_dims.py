@@ -15,10 +15,13 @@ CASES = {
     "split": Case((20,), (2100,), heads=(1, 1), spread=1.0),
     "ragged": Case((133, 0, 9), (70, 5, 0), (2, 1), group=True, margins=(2, 5), padding=(1, 2)),
 }
+# Values above 512 take two launches. The last four have rows in pieces of 8, 4 and 2 bytes.
+WIDE = [(320, 264), (384, 384), (512, 512), (576, 512), (576, 576), (64, 520)]
+WIDE += [(300, 300), (370, 190), (290, 570), (575, 513)]
 
 
 @pytest.mark.parametrize("name", [*CASES, "everything"])
-@pytest.mark.parametrize("dims", [(320, 264), (384, 384), (512, 512), (576, 512)], ids=str)
+@pytest.mark.parametrize("dims", WIDE, ids=str)
 def test_wide_heads(target, dims, name):
     case = CASES.get(name) or everything(target, CASES["tiles"])
     check_or_skip(target, case.but(dims=dims))
@@ -45,7 +48,7 @@ def test_blocks_with_several_unaligned_jobs(target):
     check_or_skip(target, Case((20,) * 10, (140,) * 10, heads=(40, 8), dims=(36, 50)))
 
 
-@pytest.mark.parametrize("dim", [36, 63, 100, 128, 192, 320, 512])
+@pytest.mark.parametrize("dim", [36, 63, 100, 128, 192, 300, 320, 512, 575, 576])
 def test_hopper_chooses_tensor_cores(target, torch, dim):
     if target.kernel or target.dtype == np.float64:
         pytest.skip("for the library's own choice, where it has such kernels")

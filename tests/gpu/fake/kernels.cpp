@@ -35,6 +35,7 @@ bool resolve(fmha_tensor& t, bool may_be_pinned) {
 int32_t rate_attention(const fmha_kernel*, const fmha_problem* problem, const fmha_device_info*,
                        fmha_message* why) {
   const std::lock_guard lock(machine().mutex);
+  ++machine().values["ratings"];
   const fmha_tensor& lengths = problem->attention.kv_eff_lens;
   if (present(lengths) && !lengths.on_gpu && lengths.shape[0] &&
       *static_cast<const int32_t*>(lengths.data) < machine().values["min_first_length"]) {
@@ -224,6 +225,6 @@ const fmha_plugin* fmha_plugin_entry() {
       std::size(fake::kernels),
       [](const fmha_kernel*, const fmha_device_info*, fmha_message*) { return 1; },
       &fake::runtime,
-      /*rates_no_contents=*/0};
+      getenv("FMHA_FAKE_RATES_NO_CONTENTS") != nullptr};
   return &plugin;
 }

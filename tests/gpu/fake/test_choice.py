@@ -55,6 +55,25 @@ def test_a_kernel_that_rates_the_lengths_is_asked_at_each_call(fake):
         fm.attention(*arrays, kv_eff_lens=lengths, device=fake.device)
 
 
+def test_other_kernels_are_asked_again_only_for_a_new_shape(fake, monkeypatch):
+    monkeypatch.setenv("FMHA_FAKE_RATES_NO_CONTENTS", "1")
+    run_script(
+        f"""
+        import ctypes
+        count = ctypes.CDLL({fake.path!r}).fake_get
+        lengths = fm.to_device(np.array([3], np.int32), {fake.device!r})
+        asked = []
+        for heads in (2, 2, 4, 4):
+            x = fm.to_device(np.ones((1, heads, 8, 64), np.float16), {fake.device!r})
+            before = count(b"ratings")
+            fm.attention(x, x, x, kv_eff_lens=lengths)
+            asked.append(count(b"ratings") > before)
+        assert asked == [True, False, True, False], asked
+        """,
+        [fake.path],
+    )
+
+
 def test_a_gpu_is_started_by_repeated_work_that_it_would_win(fake):
     run_script(
         f"""

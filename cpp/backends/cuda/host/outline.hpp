@@ -57,8 +57,8 @@ struct Outline {
 // `group` heads are interleaved into one run of rows.
 Load load_of(const Outline& outline, int64_t group, int tile_rows, int tile_keys);
 
-// The rating of a kernel that takes `estimate(kernel, outline)`. Every kernel is asked about each
-// call with index arrays, and a model's layers are alike, so each thread keeps its last answers.
+// The rating of a kernel that takes `estimate(kernel, outline)`. A kernel is asked again for each
+// chunk and each call of a plan, so each thread keeps its last answers.
 int32_t rate_by(float (*estimate)(const fmha_kernel*, const Outline&), const fmha_kernel* kernel,
                 const fmha_problem& problem, const fmha_device_info* device);
 

@@ -79,7 +79,8 @@ FMHA_DEVICE void store_output(const float (&o)[L::kDv / 2], const Params& params
   if constexpr (L::kAligned) {
     store_rows<kPack, L::kStaged>(o, params.out, rows, L::first_channel(L::kDv), staging);
   } else {
-    LooseRows(params.problem.out, params.piece_bytes.out, rows).store<kPack>(o, staging);
+    LooseRows(params.problem.out, params.piece_bytes.out, rows, L::first_channel(L::kDv))
+        .store<kPack>(o, staging);
   }
 }
 

@@ -82,13 +82,28 @@ Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
 
 template <Copies kCopies>
 float estimate(const fmha_kernel* kernel, const Outline& o) {
-  return divide(kernel, o, kCopies).time;
+  return divide(kernel, o, kCopies).time * (o.dv > kMostValueChannels ? 2 : 1);
 }
 
-// `params` has what tells the kernel how to copy rows.
+fmha_status describe_rows(const fmha_kernel* kernel, const fmha_attention& a, Copies copies,
+                          Params& params, fmha_message* error) {
+  if (copies == Copies::kByWarps) {
+    params = {};
+    params.piece_bytes = {piece_bytes(a.q), piece_bytes(a.k), piece_bytes(a.v), piece_bytes(a.out)};
+    return FMHA_OK;
+  }
+  const int key_rows = box_rows(a, tile_keys(kernel));
+  FMHA_TRY(map_rows(a.q, 64, params.q, error, kernel->tile[2]));
+  FMHA_TRY(map_rows(a.k, key_rows, params.k, error, kernel->tile[2]));
+  FMHA_TRY(map_rows(a.v, key_rows, params.v, error));
+  return map_rows(a.out, 16, params.out, error);
+}
+
 fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies copies,
-                Params& params, fmha_call* call, fmha_message* error) {
+                fmha_call* call, fmha_message* error) {
   const fmha_attention& a = problem.attention;
+  Params params;
+  FMHA_TRY(describe_rows(kernel, a, copies, params, error));
   if (!stage(problem, call, params.problem)) return FMHA_OUT_OF_MEMORY;
 
   // Pairs are not persistent, since both blocks would have to draw the same tickets.
@@ -127,6 +142,22 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
   return split_kv::combine(kernel, combining, call, error);
 }
 
+fmha_status in_slices_of_values(const fmha_kernel* kernel, const fmha_problem& problem,
+                                Copies copies, fmha_call* call, fmha_message* error) {
+  const fmha_attention& a = problem.attention;
+  const int64_t channels = a.v.shape[3];
+  if (channels <= kMostValueChannels) return run(kernel, problem, copies, call, error);
+  for (int64_t first = 0; first < channels; first += kMostValueChannels) {
+    fmha_problem slice = problem;
+    for (fmha_tensor* t : {&slice.attention.v, &slice.attention.out}) {
+      t->data = static_cast<uint16_t*>(t->data) + first * t->stride[3];
+      t->shape[3] = std::min<int64_t>(channels - first, kMostValueChannels);
+    }
+    FMHA_TRY(run(kernel, slice, copies, call, error));
+  }
+  return FMHA_OK;
+}
+
 }  // namespace
 
 int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_device_info* device,
@@ -146,14 +177,7 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
                    fmha_message* error) {
-  const fmha_attention& a = problem->attention;
-  Params params;
-  const int key_rows = box_rows(a, tile_keys(kernel));
-  FMHA_TRY(map_rows(a.q, 64, params.q, error, kernel->tile[2]));
-  FMHA_TRY(map_rows(a.k, key_rows, params.k, error, kernel->tile[2]));
-  FMHA_TRY(map_rows(a.v, key_rows, params.v, error));
-  FMHA_TRY(map_rows(a.out, 16, params.out, error));
-  return run(kernel, *problem, Copies::kByEngine, params, call, error);
+  return in_slices_of_values(kernel, *problem, Copies::kByEngine, call, error);
 }
 
 namespace unaligned {
@@ -167,10 +191,7 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
                    fmha_message* error) {
-  const fmha_attention& a = problem->attention;
-  Params params{};
-  params.piece_bytes = {piece_bytes(a.q), piece_bytes(a.k), piece_bytes(a.v), piece_bytes(a.out)};
-  return run(kernel, *problem, Copies::kByWarps, params, call, error);
+  return in_slices_of_values(kernel, *problem, Copies::kByWarps, call, error);
 }
 
 }  // namespace unaligned

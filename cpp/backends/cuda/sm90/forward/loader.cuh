@@ -81,7 +81,8 @@ class Loader {
     if constexpr (L::kAligned) {
       fill<L::kHeldD, L::kDepth>(k_slot.slot, params_.k, piece, L::first_channel(L::kD));
     } else {
-      gather<L::kHeldD>(k_slot.slot, params_.problem.k, params_.piece_bytes.k, piece);
+      gather<L::kHeldD>(k_slot.slot, params_.problem.k, params_.piece_bytes.k, piece,
+                        L::first_channel(L::kD));
     }
 
     const auto v_slot = cursor_.advance();
@@ -89,7 +90,8 @@ class Loader {
     if constexpr (L::kAligned) {
       fill<L::kHeldDv, kPanelChannels>(v_slot.slot, params_.v, previous_, L::first_channel(L::kDv));
     } else {
-      gather<L::kHeldDv>(v_slot.slot, params_.problem.v, params_.piece_bytes.v, previous_);
+      gather<L::kHeldDv>(v_slot.slot, params_.problem.v, params_.piece_bytes.v, previous_,
+                         L::first_channel(L::kDv));
     }
     previous_ = piece;
     if constexpr (L::kCopiesBias)
@@ -115,9 +117,10 @@ class Loader {
   }
 
   template <int kChannels>
-  FMHA_DEVICE void gather(int slot, const fmha_tensor& t, int piece_bytes, Rows rows) {
+  FMHA_DEVICE void gather(int slot, const fmha_tensor& t, int piece_bytes, Rows rows,
+                          int first_channel) {
     if (rows.batch != nothing().batch) {
-      LooseRows(t, piece_bytes, rows)
+      LooseRows(t, piece_bytes, rows, first_channel)
           .load<L::kKeys, kChannels / kPanelChannels>(shared_address(shared_.tiles[slot]),
                                                       {warp_, L::kLoaders});
     }

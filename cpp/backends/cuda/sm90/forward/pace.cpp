@@ -5,7 +5,8 @@ namespace fmha::cuda::sm90::forward {
 Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies copies) {
   const bool is_pair = blocks_of(kernel) > 1, by_warps = copies == Copies::kByWarps;
   const bool has_options = has_all_options(kernel);
-  const float channels = (kernel->head_dim + kernel->head_dim_v) / blocks_of(kernel);
+  const int value_channels = std::min(kernel->head_dim_v, kMostValueChannels);
+  const float channels = (kernel->head_dim + value_channels) / blocks_of(kernel);
   const float groups = (int(rows) + 63) / 64, idle_groups = kernel->tile[0] / 64 - groups;
 
   // For one key, by 64 rows.

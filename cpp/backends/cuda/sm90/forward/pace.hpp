@@ -8,6 +8,9 @@ namespace fmha::cuda::sm90::forward {
 // A wide head's channels are shared by two blocks.
 inline int blocks_of(const fmha_kernel* kernel) { return kernel->head_dim > 256 ? 2 : 1; }
 
+// No more fit a pair's registers. Wider values take a second launch, which repeats the scores.
+constexpr int kMostValueChannels = 512;
+
 enum class Copies { kByEngine, kByWarps };
 
 inline bool has_all_options(const fmha_kernel* kernel) {

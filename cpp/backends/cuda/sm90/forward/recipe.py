@@ -23,8 +23,8 @@ FEATURES = (
     *("CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE"),
 )
 # The head dims of one block, and those that a pair shares.
-NARROW, WIDE = (32, 64, 80, 96, 128, 192, 256), (384, 512)
-WIDEST_KEYS = 576
+NARROW, WIDE = (32, 64, 80, 96, 128, 192, 256), (384, 512, 576)
+MOST_VALUE_CHANNELS = 512  # in one launch, as in pace.hpp
 
 
 class Options(NamedTuple):
@@ -62,10 +62,8 @@ class Sizes(NamedTuple):
 def head_dims(instance: Instance) -> tuple[int, int]:
     d = instance["head_dim"]
     dv = instance["head_dim_v"] or d
-    takes_wide = not instance["unaligned"]
-    if d not in NARROW + (*WIDE, WIDEST_KEYS) * takes_wide:
-        expected = f"one of {NARROW} or, for aligned rows, of {(*WIDE, WIDEST_KEYS)}"
-        raise instance.error("head_dim", f"expected {expected}")
+    if d not in NARROW + WIDE:
+        raise instance.error("head_dim", f"expected one of {NARROW + WIDE}")
     if dv not in (partners := NARROW if d in NARROW else WIDE):
         raise instance.error("head_dim_v", f"with head_dim = {d}, expected one of {partners}")
     return d, dv
@@ -74,12 +72,13 @@ def head_dims(instance: Instance) -> tuple[int, int]:
 def sizes_of(instance: Instance) -> Sizes:
     d, dv = head_dims(instance)
     blocks = 1 if d in NARROW else 2
-    d, dv = d // blocks, dv // blocks
+    d, dv = d // blocks, min(dv, MOST_VALUE_CHANNELS) // blocks
     # Narrow heads spend most of their time in the softmax, which a third warpgroup hides.
     is_plain = not (instance["options"] or instance["dropout"] or instance["unaligned"])
     best_rows = 192 if max(d, dv) <= 64 and is_plain else 128
     best_keys = 128 if max(d, dv) <= 128 else 96 if d + dv <= 320 else 64
-    best = (best_rows, best_keys, 32 if blocks > 1 and d % 64 else 64)
+    has_half_panels = blocks > 1 and d % 64 and not instance["unaligned"]
+    best = (best_rows, best_keys, 32 if has_half_panels else 64)
     rows, keys, depth = tile = instance["tile"] or best
     if rows not in (64, 128, 192) or keys not in (64, 96, 128) or depth not in (32, 64):
         expected = "64, 128 or 192 rows, by 64, 96 or 128 keys, by a depth of 32 or 64"

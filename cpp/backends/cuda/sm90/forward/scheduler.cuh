@@ -103,7 +103,7 @@ FMHA_DEVICE void load_queries(const Params& params, typename L::Shared& shared, 
   for (int group = 0; group < L::kGroups; ++group) {
     const Rows rows = query_rows(params.problem, job, job.first_row + group * kGroupRows);
     shared.q_drained[group].wait(number - 1);
-    LooseRows(params.problem.q, params.piece_bytes.q, rows)
+    LooseRows(params.problem.q, params.piece_bytes.q, rows, L::first_channel(L::kD))
         .load<kGroupRows, L::kHeldD / kPanelChannels>(shared_address(shared.q[group]), {0, 1});
     arrive_when_loaded(shared.q_filled[group]);
   }

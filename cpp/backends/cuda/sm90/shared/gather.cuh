@@ -10,13 +10,16 @@ struct Share {
   int warp, warps;
 };
 
-// A 16-bit tensor's rows, which are made of aligned pieces of `piece_bytes`: 8, 4 or 2.
+// A 16-bit tensor's rows from `first_channel` on, which are made of aligned pieces of
+// `piece_bytes`: 8, 4 or 2.
 class LooseRows {
  public:
-  FMHA_DEVICE LooseRows(const fmha_tensor& t, int piece_bytes, Rows rows)
+  FMHA_DEVICE LooseRows(const fmha_tensor& t, int piece_bytes, Rows rows, int first_channel)
       : t_(t),
-        first_(static_cast<uint16_t*>(t.data) + offset_of(t, rows.batch, rows.head, rows.first)),
+        first_(static_cast<uint16_t*>(t.data) +
+               offset_of(t, rows.batch, rows.head, rows.first, first_channel)),
         count_(rows.count),
+        first_channel_(first_channel),
         piece_bytes_(piece_bytes),
         lane_(__shfl_xor_sync(kAllLanes, lane() ^ 1, 1)) {}
 
@@ -52,7 +55,7 @@ class LooseRows {
   }
 
  private:
-  FMHA_DEVICE int channels() const { return t_.shape[3]; }
+  FMHA_DEVICE int channels() const { return int(t_.shape[3]) - first_channel_; }
   static FMHA_DEVICE uint32_t place(uint32_t row, uint32_t byte) {
     return row * kPanelRowBytes + (byte ^ row % 8 * 16);
   }
@@ -117,7 +120,7 @@ class LooseRows {
 
   const fmha_tensor& t_;
   uint16_t* const first_;
-  const int count_, piece_bytes_;
+  const int count_, first_channel_, piece_bytes_;
   // Hidden from the compiler, which would keep each piece size's addresses from tile to tile.
   const int lane_;
 };
