@@ -34,8 +34,6 @@ class Tiled {
   void run(const ForwardTask& task, const ForwardTask* next) {
     [[maybe_unused]] const ProductScope scope;
     lanes_ = int(round_up(task.rows, kLanes));
-    const int64_t width = job_.tile.columns, start = task.keys.begin / width * width;
-    has_one_block_ = task.keys.end <= start + width;
     list_rows(job_, task, lanes_, rows_);
     ranges_.start(task, rows_, lanes_);
     for (int row = 0; row < lanes_; row += kPanel) {
@@ -44,7 +42,8 @@ class Tiled {
       close(task, row);
     }
     if (is_empty(task.keys)) return;
-    for (int64_t first = start; first < task.keys.end; first += width) {
+    const int64_t width = job_.tile.columns;
+    for (int64_t first = task.keys.begin / width * width; first < task.keys.end; first += width) {
       if (ranges_.hides_all({first, first + width})) continue;
       if (first > task.keys.begin && job_.call->interrupted(job_.call)) return;
       attend_block(task, next, first);
@@ -58,11 +57,6 @@ class Tiled {
   };
 
   int lanes_of(int panel_row) const { return lesser(kPanel, lanes_ - panel_row); }
-
-  // Over one block each panel ends before the next begins, so all use the same, warm memory.
-  int place_of(int row) const { return has_one_block_ ? row % kPanel : row; }
-  Real* queries_of(int row) const { return queries_ + lane_of(place_of(row), depth_); }
-  Real* outputs_of(int row) const { return outputs_ + lane_of(place_of(row), channels_); }
 
   KeyRange keys_of(const ForwardTask& task, int panel_row) const {
     const Row last = rows_[panel_row + lanes_of(panel_row) - 1];
@@ -138,7 +132,8 @@ class Tiled {
   void open(const ForwardTask& task, int panel_row) {
     const RowAddresses q = query_rows(job_.a.q, job_, task);
     for (int row = panel_row; row < panel_row + lanes_of(panel_row); row += kLanes) {
-      pack_lanes(format_of(job_.a.q), q.of_lanes(rows_ + row).rows, staging_, queries_of(row));
+      pack_lanes(format_of(job_.a.q), q.of_lanes(rows_ + row).rows, staging_,
+                 queries_ + lane_of(row, depth_));
       if (has_scales(job_.a.q_scale)) scale_queries(task, row);
       store(maxima_ + row, splat(kNoMaximum));
       store(sums_ + row, Vec{});
@@ -149,13 +144,13 @@ class Tiled {
   FMHA_NOINLINE void scale_queries(const ForwardTask& task, int row) {
     Real scales[kLanes];
     for (int i = 0; i < kLanes; ++i) scales[i] = query_scale(job_, task, rows_[row + i]);
-    scale_vectors(queries_of(row), depth_, kPanel, load(scales));
+    scale_vectors(queries_ + lane_of(row, depth_), depth_, kPanel, load(scales));
   }
 
   void attend(const Panel& panel, int panel_row, Strip strip) {
     const int row = panel_row + strip.lane();
     Real* const scores = scores_.data(strip);
-    const Real* const queries = queries_of(row);
+    const Real* const queries = queries_ + lane_of(row, depth_);
     alignas(Vec) Real keep[kPanel];
     weigh(panel, strip, keys_.dots(strip.begin, strip.end, queries, scores, strip.vectors),
           {.maxima = maxima_ + row, .sums = sums_ + row, .keep = keep});
@@ -170,8 +165,8 @@ class Tiled {
       if (accumulates) clear_if_unstarted(row + v * kLanes);
       started_[row / kLanes + v] = true;
     }
-    multiply(values_.sums(strip.begin, strip.end, scores, outputs_of(row), strip.vectors,
-                          accumulates ? keep : nullptr),
+    multiply(values_.sums(strip.begin, strip.end, scores, outputs_ + lane_of(row, channels_),
+                          strip.vectors, accumulates ? keep : nullptr),
              lookahead_);
   }
 
@@ -190,7 +185,7 @@ class Tiled {
 
   void clear_if_unstarted(int row) {
     if (started_[row / kLanes]) return;
-    Real* outputs = outputs_of(row);
+    Real* outputs = outputs_ + lane_of(row, channels_);
     for (int i = 0; i < channels_; ++i) store(outputs + i * kPanel, Vec{});
   }
 
@@ -204,7 +199,8 @@ class Tiled {
       const Vec reference = softmax_.raised(load(maxima_ + row), kLoweredBits);
       const Vec factor = results.close(row, rows_ + row, count, reference, load(sums_ + row));
       with_element(results.format.dtype, [&]<class Element>() {
-        unpack_lanes<Element>(results.format, outputs_of(row), factor, targets, count);
+        unpack_lanes<Element>(results.format, outputs_ + lane_of(row, channels_), factor, targets,
+                              count);
       });
     }
   }
@@ -224,7 +220,6 @@ class Tiled {
   ChunkedSoftmax chunked_;
   Lookahead lookahead_;
   int lanes_ = 0;  // the task's rows, rounded up to whole vectors
-  bool has_one_block_ = false;
 };
 
 }  // namespace fmha::cpu::FMHA_VARIANT
