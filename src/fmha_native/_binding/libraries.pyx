@@ -5,7 +5,7 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 
 import sys
 
-from numpy import ndarray
+from numpy import generic, ndarray
 
 from fmha_native import _kinds
 
@@ -38,7 +38,10 @@ cdef Library library_of(value):
 
 
 cdef bint is_foreign(value) except -1:
-    return type(value) in libraries or hasattr(type(value), "__dlpack__")
+    if type(value) in libraries:
+        return True
+    # NumPy's scalars are numbers, though they have had `__dlpack__` since 2.6.
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, generic)
 
 
 cdef int refuse_derivatives(str name, value, int depth) except -1:
