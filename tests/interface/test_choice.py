@@ -37,8 +37,9 @@ def test_explain_accounts_for_every_kernel_and_writes_nothing():
 def test_the_remembered_choice_follows_the_arguments():
     for dtype in ["f4", "f2", "f2", "f8", "f4"]:
         arrays = operands(dtype)
-        named = fm.attention(**arrays, kernel=fm.explain(**arrays).kernel)
-        np.testing.assert_array_equal(fm.attention(**arrays), named)
+        kernel = fm.explain(**arrays).kernel
+        assert kernel.dtype == dtype
+        np.testing.assert_array_equal(fm.attention(**arrays), fm.attention(**arrays, kernel=kernel))
 
 
 def test_a_kernel_serves_only_its_operation():
