@@ -26,7 +26,8 @@
   X(NARROW_KV,  16, "narrow_kv",  "k and v that are narrower than q")                              \
   X(WIDE_OUT,   17, "out_dtype",  "out_dtype")       /* float32, for a narrower q */               \
   X(ROTARY,     18, "rotary",     "rotary")                                                        \
-  X(WRITE_SCALES, 19, "write_scales", "write_scales")
+  X(WRITE_SCALES, 19, "write_scales", "write_scales")                                              \
+  X(BATCH_INVARIANT, 20, "batch_invariant", "batch_invariant")
 /* clang-format on */
 
 #define FMHA_FEATURE_ENUMERATOR(id, bit, ...) FMHA_##id = 1 << bit,
