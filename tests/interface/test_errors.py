@@ -123,6 +123,7 @@ VALUE_ERRORS = [
     ({"dropout": 10, "seed": 1}, "dropout is 10; expected 0 to 1"),
     ({"dropout": np.nan, "seed": 1}, "dropout is nan; expected 0 to 1"),
     ({"dropout": 0.1}, "dropout needs a seed"),
+    ({"dropout": 0.1, "seed": 1, "batch_invariant": True}, "dropout was given with batch_invar"),
     ({"dropout": 0.1, "seed": 2**64}, "expected an integer that fits in 64 bits"),
     ({"dropout": 0.1, "seed": (1, 2, 3)}, "expected an integer, or (seed, offset)"),
     ({"dropout": 0.1, "seed": np.ones(1, int)}, "seed has shape (1,); expected (2,)"),

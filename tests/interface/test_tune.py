@@ -10,6 +10,7 @@ import pytest
 
 import fmha_native as fm
 from fmha_native import _tuning
+from fmha_native._binding.rankings import forget_rankings
 
 from .helpers import append_operands, backward_operands, normal, operands, run_python
 
@@ -52,6 +53,20 @@ def test_every_accepting_kernel_is_timed_and_the_fastest_is_used(tuning_file):
     assert (before.tuned, after.tuned) == (False, True)
     assert "as tuned" in str(after)
     assert "as tuned" not in str(before)
+
+
+def test_a_batch_invariant_call_is_neither_tuned_nor_led_by_a_ranking(tuning_file):
+    with pytest.raises(ValueError, match="batch_invariant is never tuned"):
+        fm.tune(*qkv(), batch_invariant=True)
+    assert not tuning_file.exists()
+    before = fm.explain(*qkv(), batch_invariant=True)
+    pin_the_least_promising(*qkv())
+    stored = tuning_file.read_text()
+    assert ' batch"' in stored
+    tuning_file.write_text(stored.replace(' batch"', ' batch batch_invariant"'))
+    forget_rankings()
+    after = fm.explain(*qkv(), batch_invariant=True)
+    assert (after.kernel, after.tuned) == (before.kernel, False)
 
 
 def test_a_slow_first_launch_and_a_stall_do_not_decide(tuning_file, monkeypatch):

@@ -76,6 +76,8 @@ const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report,
     return nullptr;
   };
   if (is_forked_child()) return stay("a GPU is not used after fork");
+  if (problem.features & FMHA_BATCH_INVARIANT)
+    return stay("batch_invariant keeps host arrays there");
   if (!problem.has_output()) return stay("there is nothing to compute");
   if (checked.overwrites_input) return stay("the CPU could not take over an overwritten input");
   using enum Occasion;

@@ -79,6 +79,7 @@ std::string class_text(const Problem& problem) {
 void set_ranking_finder(RankingFinder finder) { ranking_finder = finder; }
 
 const Ranking* ranking_for(const Site& site, const Problem& problem) {
+  if (problem.features & FMHA_BATCH_INVARIANT) return nullptr;  // a class depends on the batch
   const uint32_t now = edition;
   if (!ranking_finder || edition_without_rankings == now) return nullptr;
   return look_up(site, problem, now);

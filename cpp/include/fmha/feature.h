@@ -1,6 +1,8 @@
 /* What a problem needs and a kernel serves. Part of the plug-in ABI.
  *
- * A kernel lists its features by name, so it declines a new one until it has been taught it. */
+ * A kernel lists its features by name, so it declines a new one until it has been taught it.
+ * Under BATCH_INVARIANT, neither a sequence's bits nor which kernel rates highest may depend on the
+ * other sequences, the capacity, paging, or where index arrays are held. */
 #ifndef FMHA_FEATURE_H
 #define FMHA_FEATURE_H
 

@@ -54,6 +54,11 @@ cdef entry_of(Invocation call):
     cdef core.Report report
     call.cpp.request.report = &report
     prepare(call)
+    if call.cpp.checked.problem.features & core.FMHA_BATCH_INVARIANT:
+        raise ValueError(
+            "a call with batch_invariant is never tuned, as the winner would depend on the batch; "
+            "to choose its kernel, pass kernel="
+        )
     if call.cpp.checked.overwrites_input:
         raise ValueError("tuning repeats the call, so no result may overwrite an input")
     if not call.cpp.checked.problem.has_output():

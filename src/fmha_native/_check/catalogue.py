@@ -30,6 +30,7 @@ _OPTIONS = {
     "q_offset": _MODEST.but(q_offset=(-7, 100), causal=True),
     # With even weights, a single wrong bit of the mask puts its row out of bounds.
     "dropout": _MODEST.but(dropout=0.25, spread=0.1, seed_form="array"),
+    "batch_invariant": _RAGGED.but(batch_invariant=True, causal=True),
     "pages_of_7": _RAGGED.but(page_size=7),
     "pages_of_16": _RAGGED.but(page_size=16, causal=True),
     "pages_of_128": _MODEST.but(page_size=128),
@@ -72,6 +73,7 @@ def attention(kernel: Subject) -> dict[str, Case]:
         "decode_even_weights": _DECODE.but(q_lens=(1,), kv_lens=(1300,), spread=0.3),
         "decode_every_option": everything(kernel, _DECODE.but(q_lens=(3, 1), heads=(2, 1))),
         "decode_pages_window": _DECODE.but(page_size=128, window=(700, 0)),
+        "decode_batch_invariant": _DECODE.but(batch_invariant=True),
         "scales_by_head": in_eight_bits(kernel, _RAGGED.but(heads=(4, 2)), "head"),
         "scales_by_token": in_eight_bits(kernel, _MODEST, "token", "float8_e5m2"),
         "decode_scales": in_eight_bits(kernel, _DECODE, "number", "float8_e4m3fn"),

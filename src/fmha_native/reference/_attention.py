@@ -47,6 +47,7 @@ def attention(
     v_scale: ArrayLike | None = None,
     layout: str = "bhsd",
     out_dtype: object = None,
+    batch_invariant: bool = False,
     out: Array | None = None,
     return_lse: bool = False,
     device: str | None = None,
@@ -55,7 +56,8 @@ def attention(
 ) -> Any:
     """What `fmha_native.attention` computes, for host arrays, with float64 results.
 
-    `max_seqlen_q`, `out_dtype`, `device`, `kernel` and `stream` are accepted and ignored.
+    `max_seqlen_q`, `out_dtype`, `batch_invariant`, `device`, `kernel` and `stream` are accepted and
+    ignored.
     """
     result = evaluate(SimpleNamespace(**locals()), Arithmetic())
     out = delivered(result.out, out)

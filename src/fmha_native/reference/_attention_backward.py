@@ -64,6 +64,7 @@ def attention_backward(
     v_scale: ArrayLike | None = None,
     layout: str = "bhsd",
     out_dtype: object = None,
+    batch_invariant: bool = False,
     device: str | None = None,
     kernel: str | None = None,
     stream: object = None,
@@ -71,8 +72,8 @@ def attention_backward(
     """What `fmha_native.attention_backward` computes, for host arrays, with float64 results.
 
     It takes `out` and `lse` as they are given: for exact gradients, pass `reference.attention`'s.
-    `deterministic`, `max_seqlen_q`, `out_dtype`, `device`, `kernel` and `stream` are accepted and
-    ignored.
+    `deterministic`, `max_seqlen_q`, `out_dtype`, `batch_invariant`, `device`, `kernel` and `stream`
+    are accepted and ignored.
     """
     call, exact = SimpleNamespace(**locals()), Arithmetic()
     gradients = add_up(call, terms_of(call, out, lse, exact), exact)

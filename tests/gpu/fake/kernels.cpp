@@ -154,19 +154,20 @@ constexpr uint32_t of_both_passes = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF
 
 template <fmha_dtype dtype>
 constexpr fmha_kernel attention_kernel(const char* name) {
-  return {.name = name,
-          .arch = "fake",
-          .op = FMHA_OP_ATTENTION,
-          .dtype = dtype,
-          .dtypes = &forward_dtypes<dtype>,
-          .head_dim = FMHA_MAX_HEAD_DIM,
-          .head_dim_v = FMHA_MAX_HEAD_DIM,
-          .features = of_both_passes | FMHA_PAGED | FMHA_LSE | FMHA_NARROW_KV,
-          .tile = {1, 1, 1},
-          .pipeline = "loops",
-          .rate = rate_attention,
-          .launch = launch<fmha_attention, attend>,
-          .writes_to_host = dtype == FMHA_FLOAT32};
+  return {
+      .name = name,
+      .arch = "fake",
+      .op = FMHA_OP_ATTENTION,
+      .dtype = dtype,
+      .dtypes = &forward_dtypes<dtype>,
+      .head_dim = FMHA_MAX_HEAD_DIM,
+      .head_dim_v = FMHA_MAX_HEAD_DIM,
+      .features = of_both_passes | FMHA_PAGED | FMHA_LSE | FMHA_NARROW_KV | FMHA_BATCH_INVARIANT,
+      .tile = {1, 1, 1},
+      .pipeline = "loops",
+      .rate = rate_attention,
+      .launch = launch<fmha_attention, attend>,
+      .writes_to_host = dtype == FMHA_FLOAT32};
 }
 
 constexpr fmha_kernel backward_kernel{.name = "fake_backward_f32",

@@ -20,6 +20,17 @@ def test_the_quicker_device_is_chosen_and_explained(fake):
     assert "transfers counted" in large.reason
 
 
+def test_batch_invariant_host_arrays_move_only_when_told_to(fake, monkeypatch):
+    fm.devices()
+    large, option = unread(4, 16, 2048, 128), {"batch_invariant": True}
+    assert fm.explain(*large).device == fake.device
+    assert fm.explain(*large, **option).device == fm.plan(*large, **option).device == "cpu"
+    assert "batch_invariant" in fm.explain(*large, **option).reason
+    assert fm.explain(*large, **option, device=fake.device).device == fake.device
+    monkeypatch.setenv("FMHA_NATIVE_DEVICE", fake.device)
+    assert fm.explain(*large, **option).device == fake.device
+
+
 def test_a_host_cache_is_not_sent_for_one_token(fake):
     fm.devices()
     _, k, v = unread(1, 8, 8192, 128)

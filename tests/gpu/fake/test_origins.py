@@ -43,3 +43,8 @@ def test_merge(fake):
     outs, lses = [normal(2, 3, 1024, 64)] * 3, [normal(2, 3, 1024, dtype=np.float32)] * 3
     expected = list(product(range(2), range(3), [0, 512]))
     assert origins(fake, fm.merge, outs, lses) == (expected, 3)
+
+
+def test_batch_invariant_attention_is_cut_only_between_sequences(fake):
+    q, k, v = qkv(batch=2, heads=3, rows=2048, keys=4)
+    assert origins(fake, fm.attention, q, k, v, batch_invariant=True) == ([(0, 0, 0), (1, 0, 0)], 3)

@@ -59,8 +59,17 @@ FORMS = {
     "group": {"group": True, "layout": "bshd", "rank": 3},
     "padded_group": {"group": True, "padding": (3, 6), "margins": (2, 5)},
 }
+INVARIANT = {
+    "dense": DENSE,
+    "idle_sides": DECODE.but(causal=True, window=(5000, 0)),
+    "group": RAGGED.but(**FORMS["group"], causal=True),
+    "decode": DECODE,
+    "mixed": Case((1, 150, 3, 1), (2500, 1300, 900, 5), (8, 2), causal=True, page_size=16),
+}
 # The cases that a reblocked kernel takes, short of a long run.
-BLOCKING_MATTERS = "tile|everything|dims|window$|bottom_right|freed_pages|^decode$|^wide_out"
+BLOCKING_MATTERS = (
+    "tile|everything|dims|window$|bottom_right|freed_pages|^decode$|^wide_out|^invariant_group"
+)
 
 
 def catalogue(target, effort):
@@ -108,6 +117,8 @@ def _small(target):
         "decode_ranges": decode.but(ranges="bhq", range_count=2),
         "wide_out": ragged.but(wide_out=True),
         "decode_wide_out": decode.but(wide_out=True),
+        "batch_invariant": ragged.but(batch_invariant=True),
+        "decode_batch_invariant": decode.but(batch_invariant=True),
         "scales_by_head": in_eight_bits(target, dense.but(heads=(4, 2)), "head"),
         "decode_scales": in_eight_bits(target, decode, "number"),
         "decode_few_rows": decode,
@@ -140,6 +151,7 @@ def _usual(target):
     cases["dropout_leaves_faint_weights"] = Case((70,), (90,), spread=4.0, dropout=0.99)
     cases |= {f"ranges_{name}": case for name, case in _ranges(target).items()}
     cases |= {f"narrow_{name}": case for name, case in _narrow(target).items()}
+    cases |= {f"invariant_{x}": case.but(batch_invariant=True) for x, case in INVARIANT.items()}
     return cases | _shapes(target) | _tiles(target) | _decode_and_pages(target)
 
 

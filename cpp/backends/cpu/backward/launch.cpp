@@ -135,7 +135,7 @@ fmha_status launch_backward(const fmha_kernel* kernel, const fmha_problem* probl
                             fmha_message*) {
   const auto& routines = routines_of<BackwardRoutines>(kernel);
   const fmha_attention_backward& b = problem->attention_backward;
-  BackwardJob job{{b.forward, call, instance_of(kernel).tile, dropout_of(*problem)}, b};
+  BackwardJob job{attention_job(*problem, call, instance_of(kernel).tile), b};
   BackwardSchedule schedule;
   if (!schedule.read_sequences(job)) return FMHA_OUT_OF_MEMORY;
   const double work = schedule.multiply_adds();

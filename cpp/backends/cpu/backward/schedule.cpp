@@ -66,15 +66,17 @@ bool BackwardSchedule::read_sequences(const BackwardJob& job) {
   return true;
 }
 
-void BackwardSchedule::plan(Entry& entry, int32_t workers) const {
+void BackwardSchedule::plan(const BackwardJob& job, Entry& entry, int32_t workers) const {
   const double share = entry.multiply_adds / multiply_adds_;
   const bool is_wide = entry.keys.per_split > entry.rows.per_split;
   Side& long_side = is_wide ? entry.keys : entry.rows;
   const int64_t length = long_side.per_split,
                 breadth = (is_wide ? entry.rows : entry.keys).per_split;
+  // Splits change the order of sums, which pieces do not.
+  const double split_share = job.is_batch_invariant ? 1.0 / double(job.a.k.shape[1]) : share;
   const int64_t splits =
       std::min(length / std::max(breadth, kLeastSplit),
-               int64_t(kSplitThreads * share / double(ceil_div(breadth, kSidePerThread))));
+               int64_t(kSplitThreads * split_share / double(ceil_div(breadth, kSidePerThread))));
   if (splits > 1) long_side.per_split = round_up(ceil_div(length, splits), long_side.quantum);
 
   const double threads = workers * share / double(long_side.splits());
@@ -103,7 +105,7 @@ bool BackwardSchedule::cut(BackwardJob& job, int32_t workers, SumBytes bytes) {
   int64_t pieces = 0, heads = 0, sum_bytes = 0;
   for (Entry& entry : entries_) {
     if (entry.rows.end == 0) continue;
-    plan(entry, workers);
+    plan(job, entry, workers);
     const auto &rows = entry.rows, &keys = entry.keys;
     if (!keys.shares_sums(rows) && rows.end > job.tile.rows)
       job.own_keys = std::max(job.own_keys, round_up(keys.per_piece, keys.quantum));

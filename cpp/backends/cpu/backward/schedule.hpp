@@ -70,7 +70,7 @@ class BackwardSchedule {
 
   void add(const BackwardJob& job, const Sequence& sequence, int64_t repeats);
   Step head(const BackwardJob& job, int64_t index) const;
-  void plan(Entry& entry, int32_t workers) const;
+  void plan(const BackwardJob& job, Entry& entry, int32_t workers) const;
   void lay_out(const Entry& entry, const BackwardTask& whole, SumBytes bytes, char*& memory);
 
   Entry only_entry_{};

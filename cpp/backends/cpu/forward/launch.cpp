@@ -50,15 +50,13 @@ fmha_status launch_forward(const fmha_kernel* kernel, const fmha_problem* proble
                            fmha_message*) {
   const Instance& instance = instance_of(kernel);
   const auto& routines = routines_of<ForwardRoutines>(kernel);
-  const Dropout dropout = dropout_of(*problem);
-  const int decode_rows = dropout.is_on() ? 0 : routines.decode_rows;  // that path drops nothing
+  const AttentionJob job = attention_job(*problem, call, instance.tile);
+  const int decode_rows =
+      job.dropout.is_on() ? 0 : routines.decode_rows;  // that path drops nothing
   Schedule schedule;
-  Launch launch{{{problem->attention, call, instance.tile, dropout},
-                 instance.fetches_ahead,
-                 routines.has_matrix_unit,
-                 decode_rows,
-                 routines.panel_rows},
-                routines};
+  Launch launch{
+      {job, instance.fetches_ahead, routines.has_matrix_unit, decode_rows, routines.panel_rows},
+      routines};
   if (!schedule.read_sequences(launch.job)) return FMHA_OUT_OF_MEMORY;
   int32_t workers = workers_for(call, schedule.multiply_adds());
   schedule.cut(launch.job, workers);

@@ -83,13 +83,14 @@ bool Schedule::read_sequences(const ForwardJob& job) {
 
 void Schedule::split_keys(const ForwardJob& job) {
   const int64_t heads = job.a.k.shape[1];
-  int64_t key_visits = 0;
-  for (const Entry& entry : entries_) {
-    key_visits += entry.repeats * heads * ceil_div(entry.rows, kRowQuantum) *
-                  (entry.keys.end - entry.keys.begin);
-  }
-  const int64_t most_keys = round_up(key_visits / kSplitTasks + 1, kMinKeysPerSplit);
+  const auto key_visits = [&](const Entry& entry) {
+    return heads * ceil_div(entry.rows, kRowQuantum) * (entry.keys.end - entry.keys.begin);
+  };
+  int64_t of_batch = 0;
+  for (const Entry& entry : entries_) of_batch += entry.repeats * key_visits(entry);
   for (Entry& entry : entries_) {
+    const int64_t visits = job.is_batch_invariant ? key_visits(entry) : of_batch;
+    const int64_t most_keys = round_up(visits / kSplitTasks + 1, kMinKeysPerSplit);
     const int64_t keys = entry.keys.end - entry.keys.begin;
     const int64_t limit = std::max(most_keys, kLeastKeysPerSplitRow * entry.rows);
     const bool split = keys > limit;
@@ -215,10 +216,11 @@ Schedule::Step Schedule::step_of(const ForwardJob& job, const Entry& entry, int6
   task.kv_heads = int(entry.bundle);
   task.sequence = repeat_of(entry.sequence, head / a.k.shape[1]);
   if (task.rows == 0) return step;
-  // Before the rows narrow them, so that the bits do not depend on the size of the task.
   const int64_t first = entry.keys.begin + split * entry.keys_per_split;
-  task.keys = trim_to_mask(a, task.sequence.index,
-                           {first, std::min(first + entry.keys_per_split, entry.keys.end)});
+  task.keys = {first, std::min(first + entry.keys_per_split, entry.keys.end)};
+  // Before the rows narrow them, so that the bits do not depend on the size of the task. Whether a
+  // mask has one row, and so can be trimmed to, depends on the batch.
+  if (!job.is_batch_invariant) task.keys = trim_to_mask(a, task.sequence.index, task.keys);
   if (task.rows < entry.rows) {
     const KeyRange seen =
         keys_of_positions(a, task.sequence, begin / job.group, ceil_div(live_end, job.group));

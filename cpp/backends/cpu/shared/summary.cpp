@@ -6,6 +6,8 @@
 namespace fmha::cpu {
 
 bool summarise(AttentionJob& job, SummariseBand* summarise_band, double multiply_adds) {
+  // Tiles take in a sequence's padding, and the keys that they skip change the order of sums.
+  if (job.is_batch_invariant) return true;
   const fmha_attention& a = job.a;
   const auto summarise_array = [&](const fmha_tensor& t, Summary& summary) {
     if (!present(t) || a.max_kv_len == 0) return true;

@@ -16,9 +16,15 @@ struct AttentionJob {
   fmha_call* call;
   Tile tile;
   Dropout dropout;
+  bool is_batch_invariant;
   int64_t group = a.k.shape[1] ? a.q.shape[1] / a.k.shape[1] : 0;  // query heads per KV head
   Summary mask_summary = {}, bias_summary = {};
 };
+
+FMHA_INLINE AttentionJob attention_job(const fmha_problem& problem, fmha_call* call, Tile tile) {
+  return {problem.attention, call, tile, dropout_of(problem),
+          bool(problem.features & FMHA_BATCH_INVARIANT)};
+}
 
 struct Sequence {
   int64_t index;

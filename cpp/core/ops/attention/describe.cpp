@@ -157,7 +157,8 @@ void describe_positions(const Options& options, fmha_attention& a) {
   // The furthest that a key can lie from a row's position, on each side.
   int64_t to_left = a.top_left ? a.offset + rows - 1 : keys - 1;
   int64_t to_right = a.top_left ? keys - 1 - a.offset : rows - 1;
-  if (present(a.q_offset)) to_left = to_right = FMHA_UNBOUNDED;
+  // A side that this batch's shapes make idle would otherwise change the kernel.
+  if (present(a.q_offset) || options.batch_invariant) to_left = to_right = FMHA_UNBOUNDED;
   a.window_left = window_side(options.window_left, "left", to_left);
   a.window_right = window_side(options.window_right, "right", to_right);
   if (options.causal) a.window_right = window_side(0, "right", to_right);
@@ -203,6 +204,10 @@ void describe_dropout(const Arguments& arguments, const Options& options, Proble
   if (!(rate >= 0 && rate <= 1)) fail(ErrorKind::value, "dropout is ", rate, "; expected 0 to 1");
   if (rate == 0 || pair.on_host()) problem.exclude(Row::seed);
   if (rate == 0) return;
+  if (options.batch_invariant) {
+    fail(ErrorKind::value, "dropout was given with batch_invariant, but its mask depends on a ",
+         "sequence's place in the batch");
+  }
   if (!pair && !options.has_seed) {
     fail(ErrorKind::value, "dropout needs a seed, and the backward pass the same one");
   }
@@ -224,6 +229,7 @@ uint32_t scalar_features(const Options& options, const fmha_attention& a) {
   }
   if (a.softcap != 0) features |= FMHA_SOFTCAP;
   if (options.q_offset) features |= FMHA_Q_OFFSET;
+  if (options.batch_invariant) features |= FMHA_BATCH_INVARIANT;
   if (a.k.dtype != a.q.dtype) features |= FMHA_NARROW_KV;
   if (out_dtype_of(options, a) != usual_out_dtype(a.q.dtype)) features |= FMHA_WIDE_OUT;
   return features;

@@ -15,7 +15,7 @@ struct Options {
   double dropout = 0;
   uint64_t seed = 0, seed_offset = 0;  // unless they are an operand
   bool has_seed = false;
-  bool causal = false, top_left = false, return_lse = false;
+  bool causal = false, top_left = false, return_lse = false, batch_invariant = false;
   fmha_dtype out_dtype = FMHA_ABSENT;
   Layout layout = Layout::bhsd;
 };

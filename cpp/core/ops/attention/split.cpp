@@ -198,12 +198,16 @@ void divide_heads(const fmha_attention& a, AxisSet axes, Weight weight, double t
 
 AxisSet splittable(const Problem& problem) {
   const fmha_attention& a = problem.attention;
-  AxisSet axes{Axis::kv_head, Axis::head};
+  AxisSet axes{};
   const bool needs_whole_pool =
       present(a.page_table) && (on_host(a.k) || on_host(a.v)) && !can_gather_pages(a);
   if (a.sequences > 0 && !a.seqstart_q.on_gpu && !a.seqstart_k.on_gpu && !needs_whole_pool) {
     axes.add(Axis::sequence);
   }
+  // A kernel may arrange a sequence's work by its heads and rows, and the cut follows the batch.
+  if (problem.features & FMHA_BATCH_INVARIANT) return axes;
+  axes.add(Axis::kv_head);
+  axes.add(Axis::head);
   // Rows can be taken apart only where nothing depends on their positions.
   constexpr uint32_t positional =
       FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI | FMHA_DROPOUT;

@@ -85,11 +85,10 @@ Work cost(const Problem& problem) {
 AxisSet splittable(const Problem& problem) {
   const fmha_attention_backward& b = problem.attention_backward;
   const auto sums_bias = [&](int axis) { return present(b.dbias) && b.dbias.shape[axis] == 1; };
+  const AxisSet forward = attention::splittable(problem);
   AxisSet axes{};
-  if (!sums_bias(1)) axes.add(Axis::kv_head);
-  if (attention::splittable(problem).has(Axis::sequence) && !sums_bias(0) && !present(b.dsinks)) {
-    axes.add(Axis::sequence);
-  }
+  if (forward.has(Axis::kv_head) && !sums_bias(1)) axes.add(Axis::kv_head);
+  if (forward.has(Axis::sequence) && !sums_bias(0) && !present(b.dsinks)) axes.add(Axis::sequence);
   return axes;
 }
 

@@ -52,7 +52,8 @@ typedef struct fmha_attention {
   double value_scale; /* v's, where that is a number, and otherwise 1 */
   double softcap;     /* 0 when off */
   /* Key j is visible if p - window_left <= j <= p + window_right. `causal` arrives as a right
-   * side of 0, and a side too wide to hide any key of these shapes as FMHA_UNBOUNDED. */
+   * side of 0, and a side too wide to hide any key of these shapes as FMHA_UNBOUNDED. With
+   * FMHA_BATCH_INVARIANT, the shapes play no part in that. */
   int64_t window_left, window_right;
   /* Row i has p = i + q_offset[sequence] if that is present, p = i + offset if `top_left`, and
    * otherwise p = i + kv_len - q_len. `offset` is 0 without FMHA_Q_OFFSET. */

@@ -21,6 +21,9 @@ cdef extern from "fmha/plugin.h" nogil:
 
     ctypedef uint32_t fmha_dtypes
 
+    ctypedef enum fmha_feature:
+        FMHA_BATCH_INVARIANT
+
     ctypedef enum fmha_op:
         pass
 
@@ -138,6 +141,7 @@ cdef extern from "problem/arguments.hpp" namespace "fmha" nogil:
 
 cdef extern from "problem/description.hpp" namespace "fmha" nogil:
     cdef cppclass Problem:
+        uint32_t features
         uint32_t present_rows()
         bint has_output()
 

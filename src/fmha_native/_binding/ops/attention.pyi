@@ -39,6 +39,7 @@ def attention(
     v_scale: SupportsFloat | _Array | None = None,
     layout: Literal["bhsd", "bshd"] = "bhsd",
     out_dtype: object = None,
+    batch_invariant: bool = False,
     out: _Array | None = None,
     return_lse: bool = False,
     device: str | Device | None = None,

@@ -18,7 +18,7 @@ def attention(Function function):
         mask=None, key_ranges=None, bias=None, alibi_slopes=None, softcap=None, sinks=None,
         q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None, max_seqlen_q=None,
         page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None, v_scale=None,
-        layout="bhsd", out_dtype=None, out=None, return_lse=False,
+        layout="bhsd", out_dtype=None, batch_invariant=False, out=None, return_lse=False,
         device=None, kernel=None, stream=None,
     ):
         """Returns softmax(scale * q @ k.T) @ v, without ever holding the matrix of scores.
@@ -64,6 +64,9 @@ def attention(Function function):
             An element of an 8-bit array stands for its number times its scale. They broadcast.
         layout : "bhsd" or "bshd"
         out_dtype : q's dtype (bfloat16 for an fp8 q), or float32
+        batch_invariant : bool
+            A sequence's bits then depend neither on the other sequences, nor on the cache's
+            capacity or paging, nor on where index arrays are held. It excludes dropout.
         out : array
             Written in place and returned.
         return_lse : bool
@@ -82,6 +85,7 @@ def attention(Function function):
             call, options, scale, causal, window, align, q_offset, mask, bias, alibi_slopes,
             softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k, max_seqlen_q,
             page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale, out_dtype,
+            batch_invariant,
         )
         read_keyword(call, "out", out)
         return finish(call)

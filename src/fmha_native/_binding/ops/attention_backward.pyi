@@ -42,6 +42,7 @@ def attention_backward(
     v_scale: SupportsFloat | _Array | None = None,
     layout: Literal["bhsd", "bshd"] = "bhsd",
     out_dtype: object = None,
+    batch_invariant: bool = False,
     device: str | Device | None = None,
     kernel: str | None = None,
     stream: object = None,

@@ -30,7 +30,7 @@ def attention_backward(Function function):
         mask=None, key_ranges=None, bias=None, alibi_slopes=None, softcap=None, sinks=None,
         q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None, max_seqlen_q=None,
         page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None, v_scale=None,
-        layout="bhsd", out_dtype=None, device=None, kernel=None, stream=None,
+        layout="bhsd", out_dtype=None, batch_invariant=False, device=None, kernel=None, stream=None,
     ):
         """Returns `Gradients(q, k, v, bias, sinks)` for one call of `attention`, in linear memory.
 
@@ -71,7 +71,7 @@ def attention_backward(Function function):
             call, &options.forward, scale, causal, window, align, q_offset, mask, bias,
             alibi_slopes, softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k,
             max_seqlen_q, page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale,
-            out_dtype,
+            out_dtype, batch_invariant,
         )
         read_keyword(call, "into", into)
         return finish(call)

@@ -14,6 +14,7 @@ cdef int read_options(
     Invocation call, Options* options, scale, causal, window, align, q_offset, mask, bias,
     alibi_slopes, softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k, max_seqlen_q,
     page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale, out_dtype,
+    batch_invariant,
 ) except -1:
     if scale is not None:
         options.scale = real_option("scale", scale)
@@ -24,6 +25,7 @@ cdef int read_options(
     if window is not None:
         read_window(options, window)
     options.causal = flag_option("causal", causal)
+    options.batch_invariant = flag_option("batch_invariant", batch_invariant)
     options.top_left = word_option("align", align, "bottom_right", "top_left")
     options.layout = layout_option(layout)
     read_keyword(call, "mask", mask)

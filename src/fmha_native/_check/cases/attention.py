@@ -66,6 +66,7 @@ class Case:
     lse: bool = True
     dropout: float = 0.0
     seed_form: str = "pair"  # or "integer", or "array"
+    batch_invariant: bool = False
 
     group: bool = False
     padding: tuple[int, int] = (0, 0)  # spare positions after each sequence's queries, and its keys
@@ -109,6 +110,7 @@ class Case:
             "key_ranges": self.ranges is not None,
             "narrow_kv": self.kv_dtype,
             "out_dtype": self.wide_out,
+            "batch_invariant": self.batch_invariant,
             **{x: getattr(self, x) for x in ("mask", "bias", "alibi", "softcap", "sinks", "lse")},
         }
         return frozenset(name for name, on in needed.items() if on)
@@ -147,6 +149,8 @@ def arguments(case: Case) -> Call:
                 call[name] = place(_in_layout(case, call[name], array), how)
     if case.wide_out:
         call["out_dtype"] = "float32"
+    if case.batch_invariant:
+        call["batch_invariant"] = True
     for name in ("scale", "causal", "window", "align", "softcap", "layout"):
         call[name] = getattr(case, name)
     if case.dropout:
