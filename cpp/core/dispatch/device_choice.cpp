@@ -52,7 +52,10 @@ std::optional<Place> required_place(const Checked& call, const Request& request)
     return request.device;
   }
   std::optional<Place> pinned;
-  if (const char* text = std::getenv("FMHA_NATIVE_DEVICE"); text && *text) {
+  if (request.has_cpu_resident) {
+    pinned = Place{};
+    give_reason(report, "to_device put an array there");
+  } else if (const char* text = std::getenv("FMHA_NATIVE_DEVICE"); text && *text) {
     pinned = parse_place(text, "FMHA_NATIVE_DEVICE");
     give_reason(report, "FMHA_NATIVE_DEVICE names it");
   }

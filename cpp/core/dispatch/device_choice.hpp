@@ -13,7 +13,8 @@ namespace fmha {
 struct Request {
   std::optional<Place> device;
   const Kernel* kernel = nullptr;
-  bool for_plan = false;  // the choice is to serve many calls
+  bool for_plan = false;          // the choice is to serve many calls
+  bool has_cpu_resident = false;  // an array that was put on the CPU by name
   Report* report = nullptr;
 };
 

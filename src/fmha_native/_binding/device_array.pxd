@@ -7,8 +7,8 @@ from fmha_native._binding.cpp.core cimport fmha_dtype
 
 @cython.final
 cdef class DeviceArray:
-    # Holds the GPU's addresses, for NumPy to do the index arithmetic. Its elements must never be
-    # read, so Python must never see it.
+    # Holds the device's addresses, for NumPy to do the index arithmetic. On a GPU its elements must
+    # never be read, and it never owns them, so Python must never see it.
     cdef cnp.ndarray layout
     cdef core.Place place
     cdef object owner

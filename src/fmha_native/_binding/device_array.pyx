@@ -1,4 +1,4 @@
-"""Arrays that stay on a GPU, and NumPy arrays in page-locked memory."""
+"""Arrays that stay on one device, and NumPy arrays in page-locked memory."""
 
 cimport cython
 cimport numpy as cnp
@@ -27,6 +27,7 @@ cnp.import_array()
 
 
 cdef tuple DEFAULT_STREAM_NAMES = (None, 0, 1)  # in DLPack
+cdef size_t CACHE_LINE = 64
 
 
 @cython.final
@@ -70,10 +71,8 @@ def pinned_empty(shape, dtype):
 
 
 def to_device(array, device):
-    """Returns a copy of `array` that stays on a GPU, such as weights or a KV cache."""
+    """Returns a copy of `array` that stays on a GPU or the CPU, such as weights or a KV cache."""
     cdef core.Place place = place_option(device)
-    if not place.is_gpu():
-        raise ValueError(f"device is {device!r}; expected a GPU, such as 'cuda' or 'rocm:0'")
     cdef Invocation call = begin(None, None)
     source = source_of(call, "array", array, None)
     cdef cnp.ndarray model = (<DeviceArray>source).layout if type(source) is DeviceArray else source
@@ -84,7 +83,7 @@ def to_device(array, device):
     try:
         result = new_device_array(place, dtype_of(model), model.ndim, model.shape, False)
     except MemoryError:
-        if not _kinds.empty_pools(core.device_at(place).place.index):
+        if not (place.is_gpu() and _kinds.empty_pools(core.device_at(place).place.index)):
             raise
         result = new_device_array(place, dtype_of(model), model.ndim, model.shape, False)
     assign(call, result, result.layout, source)
@@ -94,7 +93,7 @@ def to_device(array, device):
 @cython.final
 @cython.no_gc
 cdef class DeviceArray:
-    """An array on a GPU, made by `to_device`. Its work is ordered on the default stream.
+    """An array on one device, made by `to_device`. A GPU orders its work on the default stream.
 
     Integers, slices, `...` and `None` select views, which can be assigned to. Other libraries take
     it through DLPack, with no copy.
@@ -142,14 +141,16 @@ cdef class DeviceArray:
         assign(call, self, layout, source_of(call, "the value", value, layout.dtype))
 
     def numpy(self):
-        """Waits for the GPU, and returns a copy on the host."""
+        """Returns a copy in NumPy, for which it waits on a GPU."""
+        if not self.place.is_gpu():
+            return self.layout.copy()
         result = np.empty(self.shape, self.dtype)
         copy_between(core.device_at(self.place), result, self.layout, gpu.FMHA_TO_HOST)
         return result
 
     def __array__(self, dtype=None, copy=None):
         if copy is False:
-            raise ValueError(f"an array on {self.device} cannot be given to NumPy without a copy")
+            raise ValueError("a DeviceArray gives NumPy only copies; DLPack shares its memory")
         return self.numpy() if dtype is None else self.numpy().astype(dtype, copy=False)
 
     def __dlpack_device__(self):
@@ -161,7 +162,7 @@ cdef class DeviceArray:
                 raise BufferError(f"an array on {self.device} cannot be exported to {dl_device}")
             return self.numpy().__dlpack__()
         cdef DeviceArray exported = to_device(self, self.device) if copy else self
-        if stream is not None and stream != -1:
+        if self.place.is_gpu() and stream is not None and stream != -1:
             handle = <uintptr_t>_kinds.stream_handle(stream)
             gpu.order_streams(core.device_at(self.place)[0], NULL, <core.fmha_stream>handle)
         if type(exported.owner) is Memory and stream not in DEFAULT_STREAM_NAMES:
@@ -181,11 +182,17 @@ cdef DeviceArray wrap_layout(cnp.ndarray layout, core.Place place, owner):
 cdef DeviceArray new_device_array(
     core.Place place, fmha_dtype dtype, int ndim, const cnp.npy_intp* shape, bint brief
 ):
-    cdef Memory memory = Memory.__new__(Memory)
     cdef const core.Device* device
     cdef size_t size = core.element_size(dtype)
     for axis in range(ndim):
         size *= shape[axis]
+    if not place.is_gpu():
+        # NumPy's own alignment would leave every row of a cache astride one more line.
+        owner = np.empty(size + CACHE_LINE, np.uint8)
+        start = (<uintptr_t>cnp.PyArray_DATA(owner) + CACHE_LINE - 1) // CACHE_LINE * CACHE_LINE
+        layout = alias(numpy_dtype(dtype), ndim, shape, NULL, <void*><uintptr_t>start)
+        return wrap_layout(layout, core.device_at(place).place, owner)
+    cdef Memory memory = Memory.__new__(Memory)
     with nogil:
         device = core.device_at(place)
         memory.on_gpu = new gpu.DeviceMemory(device[0], size, brief)
@@ -213,7 +220,7 @@ cdef cnp.ndarray select(cnp.ndarray layout, key):
 
 
 cdef source_of(Invocation call, const char* name, value, dtype):
-    """A DeviceArray, or a NumPy array in the host's byte order, of `dtype` if that is given."""
+    """A GPU's DeviceArray, or a NumPy array in the host's byte order and any given `dtype`."""
     if type(value) is not cnp.ndarray and type(value) is not DeviceArray:
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"{name.decode()} is a masked array, whose mask would be ignored")
@@ -223,7 +230,9 @@ cdef source_of(Invocation call, const char* name, value, dtype):
         elif is_nested(value):
             refuse_derivatives(name.decode(), value, gpu.max_rank)
     if type(value) is DeviceArray:
-        return value
+        if (<DeviceArray>value).place.is_gpu():
+            return value
+        value = (<DeviceArray>value).layout
     cdef cnp.ndarray array = value if type(value) is cnp.ndarray else np.asarray(value, dtype)
     if not cnp.PyArray_ISNOTSWAPPED(array):
         array = as_bits(array).astype(f"u{array.itemsize}").view(array.dtype.newbyteorder("="))
@@ -248,6 +257,8 @@ cdef foreign_source(Invocation call, const char* name, value):
 
 
 cdef int assign(Invocation call, DeviceArray array, cnp.ndarray part, source) except -1:
+    if not array.place.is_gpu():
+        return assign_on_host(call, part, source)
     cdef const core.Device* device = core.device_at(array.place)
     if type(source) is not DeviceArray:
         return copy_between(device, part, source, gpu.FMHA_TO_GPU)
@@ -263,6 +274,19 @@ cdef int assign(Invocation call, DeviceArray array, cnp.ndarray part, source) ex
             raise
         copy_between(device, part, (<DeviceArray>source).layout, gpu.FMHA_WITHIN_GPU)
     return after_queueing(call, device)
+
+
+cdef int assign_on_host(Invocation call, cnp.ndarray part, source) except -1:
+    if type(source) is not DeviceArray:
+        (<object>part)[...] = source
+        return 0
+    cdef const core.Device* device = core.device_at((<DeviceArray>source).place)
+    before_queueing(call, device)
+    if source.dtype == part.dtype and source.shape == (<object>part).shape:
+        copy_between(device, part, (<DeviceArray>source).layout, gpu.FMHA_TO_HOST)
+    else:
+        (<object>part)[...] = source.numpy()
+    return 0
 
 
 cdef int copy_between(

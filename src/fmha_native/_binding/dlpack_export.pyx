@@ -1,4 +1,4 @@
-"""Hands GPU memory to another library in a DLPack capsule."""
+"""Hands a DeviceArray's memory to another library in a DLPack capsule."""
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
@@ -49,6 +49,8 @@ cdef void release_unless_consumed(capsule) noexcept:
 
 
 cdef int dlpack_device_type(core.Place place) noexcept:
+    if not place.is_gpu():
+        return dlpack.cpu
     return dlpack.rocm if place.platform == core.Platform.rocm else dlpack.cuda
 
 

@@ -35,7 +35,10 @@ cdef int read_foreign(Invocation call, int number, value) except -1:
         call.like = value
     if type(value) is DeviceArray:
         view_of(call, number).place = (<DeviceArray>value).place
-        meet_stream(call, 0, None)
+        if (<DeviceArray>value).place.is_gpu():
+            meet_stream(call, 0, None)
+        else:
+            call.cpp.request.has_cpu_resident = True
         return read_numpy(call, number, (<DeviceArray>value).layout)
     cdef dlpack.Tensor tensor
     cdef const core.Operand* operand = operand_of(call, number)
@@ -83,14 +86,15 @@ cdef new_foreign(Invocation call, const Array* fresh, void** address):
             numpy_dtype(fresh.dtype), fresh.ndim, <cnp.npy_intp*>fresh.shape, NULL, address[0]
         )
         ours = wrap_layout(layout, fresh.place, result)
-    elif fresh.place.is_gpu():
+    elif fresh.place.is_gpu() or type(call.like) is DeviceArray:
         ours = new_device_array(
             fresh.place, fresh.dtype, fresh.ndim, <cnp.npy_intp*>fresh.shape, True
         )
         address[0] = cnp.PyArray_DATA(ours.layout)
     else:
         return new_numpy(fresh, address)
-    meet_stream(call, 0, None)
+    if fresh.place.is_gpu():
+        meet_stream(call, 0, None)
     return ours
 
 

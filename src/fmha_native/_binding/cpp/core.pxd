@@ -188,7 +188,7 @@ cdef extern from "dispatch/device_choice.hpp" namespace "fmha" nogil:
     cdef cppclass Request:
         optional[Place] device
         KernelPointer kernel
-        bint for_plan
+        bint for_plan, has_cpu_resident
         Report* report
 
     cdef cppclass Choice:
