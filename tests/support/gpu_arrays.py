@@ -6,6 +6,8 @@ from importlib.util import find_spec
 import ml_dtypes
 import numpy as np
 
+from fmha_native._check.subject import starts_rows_of
+
 
 @cache
 def available(platform):
@@ -18,7 +20,8 @@ def available(platform):
 
 def call(function, arguments, moved):
     """Calls with the arrays named in `moved` on the GPU. One that is returned is copied back, with
-    its gaps. An array that is passed twice is one array on the GPU too."""
+    its gaps. An array that is passed twice is one array on the GPU too, and so is a view of
+    another's first channels."""
     import torch
 
     mirrors = {}
@@ -30,6 +33,9 @@ def call(function, arguments, moved):
             return {name: there(item) for name, item in x.items()}
         if not isinstance(x, np.ndarray):
             return x
+        for mirror in mirrors.values():
+            if starts_rows_of(x, mirror.array):
+                return mirror.tensor[..., : x.shape[-1]]
         if id(x) not in mirrors:
             mirrors[id(x)] = _Mirror(x)
         return mirrors[id(x)].tensor

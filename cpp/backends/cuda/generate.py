@@ -38,6 +38,8 @@ FIELDS = {
     "options": Field(one_of(False, True, "softcap", "alibi", "bias"), None),
     "dropout": Field(one_of(False, True), None),
     "unaligned": Field(one_of(False, True), None),
+    "serving": Field(one_of(False, True), None),
+    "narrow": Field(one_of(False, True), None),
 }
 
 
@@ -58,8 +60,8 @@ def listed_rows(instances: Sequence[Instance], arch: str) -> list[Row]:
         if (family, op) not in BY_ENTRY:
             raise instance.error("op", f"the {family} family has no {op}")
         recipe, host = BY_ENTRY[family, op]
-        special = ["unaligned", *["options"] * isinstance(instance["options"], str)]
-        for field in [*recipe.refuses, *special * (not recipe.has_special_forms)]:
+        special = ["unaligned", "serving", "narrow", *["options"] * isinstance(instance["options"], str)]
+        for field in [*recipe.refuses, *(x for x in special if x not in recipe.special_forms)]:
             if instance[field]:
                 raise instance.error(field, f"{op} in the {family} family has no such choice")
         if arch in recipe.archs:

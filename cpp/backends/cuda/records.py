@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from manifest import Instance
 
 ARCHS = ("sm80", "sm90")
-# A manifest's names for the float dtypes, with their enumerators and their types in numeric.cuh.
-DTYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64"}
-FLOATS = tuple(DTYPES.values())
-ELEMENTS = {"fp16": "Float16", "bf16": "BFloat16", "fp32": "float", "fp64": "double"}
+# A manifest's names for the float dtypes, with their enumerators and their types in device/.
+DTYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64", "fp8": "E4M3FN"}
+ELEMENTS = {"fp16": "Float16", "bf16": "BFloat16", "fp32": "float", "fp64": "double", "fp8": "Fp8"}
+FLOATS = ("FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64")
+FP8 = ("E4M3FN", "E4M3FNUZ", "E5M2")
+EIGHT_BITS = ("INT8", *FP8)
+INDICES = ("INT32", "INT64")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +57,8 @@ class Recipe:
     archs: Sequence[str] = ARCHS
     kernel: Callable[[Instance, str], Kernel]
     refuses: Sequence[str] = ()  # fields that it has no use for
-    # Only such a recipe takes `unaligned`, and `options` that name one option.
-    has_special_forms: bool = False
+    # Of the fields that most recipes refuse. "options" stands for those that name one option.
+    special_forms: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,18 +74,34 @@ def require_16_bits(instance: Instance) -> None:
         raise instance.error("dtype", 'this family takes "fp16" and "bf16"')
 
 
-def attention_dtypes(dtype: str) -> dict[str, Sequence[str]]:
-    """One dtype for q, k, v and out, and in the other operands whatever device/ can read."""
+def attention_dtypes(dtype: str, wide_out: bool = False) -> dict[str, Sequence[str]]:
+    """One dtype for q, k and v, and in the other operands whatever device/ can read."""
+    out = DTYPES["bf16" if dtype == "fp8" else dtype]
+    scales = ("q_scale", "k_scale", "v_scale") * (dtype == "fp8")
     integers = ("INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64")
     indices = ("q_eff_lens", "kv_eff_lens", "seqstart_q", "seqstart_k", "page_table", "q_offset")
     return {
-        **dict.fromkeys(("q", "k", "v", "out"), (DTYPES[dtype],)),
+        **dict.fromkeys(("q", "k", "v"), (DTYPES[dtype],)),
+        **dict.fromkeys(scales, ("FLOAT32",)),
+        "out": (out, "FLOAT32") if wide_out else (out,),
         **dict.fromkeys(("bias", "alibi_slopes", "sinks"), FLOATS),
-        **dict.fromkeys(indices, ("INT32", "INT64")),
+        **dict.fromkeys(indices, INDICES),
         "seed": ("INT64", "UINT64"),
         "mask": ("BOOL", *integers),
         "lse": ("FLOAT64" if dtype == "fp64" else "FLOAT32",),
     }
+
+
+def over_narrow_caches(dtype: str, caches: Sequence[str]) -> dict[str, Sequence[str]]:
+    """As `attention_dtypes`, for k and v in one of `caches`. An fp8 q may be any fp8."""
+    arrays = dict.fromkeys("qkv", FP8) if dtype == "fp8" else dict.fromkeys("kv", caches)
+    scales = dict.fromkeys(("k_scale", "v_scale"), ("FLOAT32",))
+    return {**attention_dtypes(dtype, wide_out=True), **arrays, **scales}
+
+
+def narrow_features(dtype: str) -> tuple[str, ...]:
+    """Those of a kernel with such dtypes."""
+    return ("NARROW_KV",) * (dtype != "fp8") + ("WIDE_OUT",) * (dtype != "fp32")
 
 
 def matmul_dtypes(dtype: str) -> dict[str, Sequence[str]]:

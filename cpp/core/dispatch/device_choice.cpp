@@ -5,7 +5,7 @@
 
 #include "cost_model.hpp"
 #include "gpu/gpu.hpp"
-#include "gpu/run.hpp"
+#include "gpu/staging.hpp"
 
 namespace fmha {
 namespace {

@@ -155,16 +155,6 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
 
 }  // namespace
 
-Problem as_staged(const Problem& problem) {
-  Problem staged = problem;
-  for (const int number : host_operands(problem, staged_rows(problem))) {
-    const int rank = problem.signature().operand(number).rank();
-    char* const aligned = reinterpret_cast<char*>(tensor_alignment);
-    staged[number] = place_operand(problem[number], rank, aligned).tensor;
-  }
-  return staged;
-}
-
 void run(const Device& device, const fmha_kernel& kernel, const Problem& problem,
          const RunOptions& options) {
   Gpu& gpu = Gpu::of(device);

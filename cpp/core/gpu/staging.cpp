@@ -47,7 +47,43 @@ void add_pages(const std::vector<int32_t>& pages, const fmha_tensor& placed,
   }
 }
 
+// An earlier input whose rows start with this one's, or else -1.
+int owner_of(const Problem& problem, int number) {
+  const Signature& signature = problem.signature();
+  const Operand& operand = signature.operand(number);
+  if (operand.role != Role::input || operand.rank() < 4) return -1;
+  for (const int other : problem.numbers(signature.inputs)) {
+    if (other == number) break;
+    const Operand& earlier = signature.operand(other);
+    if (earlier.rank() == 4 && std::equal(operand.axes, operand.axes + 3, earlier.axes) &&
+        is_start_of_rows(problem[number], problem[other])) {
+      return other;
+    }
+  }
+  return -1;
+}
+
+// An input that is a view of another stays one, and crosses the bus with it. False for any other.
+bool place_as_view(const Problem& host, int number, Problem& staged) {
+  const int owner = owner_of(host, number);
+  if (owner < 0) return false;
+  staged[number] = staged[owner];
+  staged[number].shape[3] = host[number].shape[3];
+  return true;
+}
+
 }  // namespace
+
+Problem as_staged(const Problem& problem) {
+  Problem staged = problem;
+  for (const int number : host_operands(problem, staged_rows(problem))) {
+    if (place_as_view(problem, number, staged)) continue;
+    const int rank = problem.signature().operand(number).rank();
+    char* const aligned = reinterpret_cast<char*>(tensor_alignment);
+    staged[number] = place_operand(problem[number], rank, aligned).tensor;
+  }
+  return staged;
+}
 
 Footprint footprint_of(const Problem& problem) {
   const Signature& signature = problem.signature();
@@ -56,6 +92,7 @@ Footprint footprint_of(const Problem& problem) {
     footprint.inputs += place_compactly(problem[row], nullptr).bytes;
   }
   for (const int number : host_operands(problem, staged_rows(problem))) {
+    if (owner_of(problem, number) >= 0) continue;
     const Operand& operand = signature.operand(number);
     (operand.role == Role::result ? footprint.outputs : footprint.inputs) +=
         place_operand(problem[number], operand.rank(), nullptr).bytes;
@@ -84,6 +121,7 @@ Staging::Staging(const Chunk& chunk, char* memory, char* pinned_outputs) : probl
 }
 
 void Staging::place(const Chunk& chunk, int number, char*& room) {
+  if (place_as_view(chunk.problem, number, problem)) return;
   const Operand& operand = problem.signature().operand(number);
   const fmha_tensor& host = chunk.problem[number];
   const Placed placed = place_operand(host, operand.rank(), room);

@@ -7,6 +7,10 @@
 
 namespace fmha::gpu {
 
+// The problem as kernels will see it, for `rate`: host operands have their strides and alignment
+// on the GPU, and no address.
+Problem as_staged(const Problem& problem);
+
 struct Footprint {
   int64_t inputs = 0, outputs = 0;
 };

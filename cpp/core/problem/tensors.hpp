@@ -1,6 +1,8 @@
 // Making tensors, and parts of them.
 #pragma once
 
+#include <algorithm>
+
 #include "arguments.hpp"
 
 namespace fmha {
@@ -34,6 +36,13 @@ inline bool is_empty(const fmha_tensor& t) {
 }
 
 inline bool on_host(const fmha_tensor& t) { return present(t) && !t.on_gpu; }
+
+// Whether `part` is a view of the first elements in each row of `whole`.
+inline bool is_start_of_rows(const fmha_tensor& part, const fmha_tensor& whole) {
+  return part.data == whole.data && part.on_gpu == whole.on_gpu && part.dtype == whole.dtype &&
+         std::equal(part.shape, part.shape + 3, whole.shape) && part.shape[3] <= whole.shape[3] &&
+         std::equal(part.stride, part.stride + 4, whole.stride);
+}
 
 // Positions [first, first + count) of one axis.
 inline fmha_tensor narrow(fmha_tensor tensor, int axis, int64_t first, int64_t count) {

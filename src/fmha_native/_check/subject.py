@@ -62,7 +62,7 @@ class _Mirror:
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._copies: dict[int, tuple[Array, Array, fm.DeviceArray]] = {}
+        self._copies: dict[int, tuple[Array, Array, fm.DeviceArray, fm.DeviceArray]] = {}
 
     def there(self, x: Any) -> Any:
         if isinstance(x, dict):
@@ -71,18 +71,30 @@ class _Mirror:
             return type(x)(map(self.there, x))
         if not isinstance(x, np.ndarray) or self._device == "cpu":
             return x
+        for array, *_, view in self._copies.values():
+            if starts_rows_of(x, array):
+                return view[..., : x.shape[-1]]
         buffer, key = _as_slice(x)
         whole = fm.to_device(buffer, self._device)
         view = whole[key]
-        self._copies[id(view)] = x, buffer, whole
+        self._copies[id(view)] = x, buffer, whole, view
         return view
 
     def back(self, x: Any) -> Array | None:
         if id(x) in self._copies:
-            array, buffer, whole = self._copies[id(x)]
+            array, buffer, whole, _ = self._copies[id(x)]
             buffer[...] = whole.numpy()
             return array
         return None if x is None else np.asarray(x)
+
+
+def starts_rows_of(part: Array, whole: Array) -> bool:
+    """Whether `part` is a view of some of `whole`'s first channels, as a latent v is of k."""
+    return (
+        (part.ctypes.data, part.strides, part.dtype) == (whole.ctypes.data, whole.strides, whole.dtype)
+        and part.shape[:-1] == whole.shape[:-1]
+        and part.shape < whole.shape
+    )
 
 
 def _as_slice(array: Array) -> tuple[Array, Any]:

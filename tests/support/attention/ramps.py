@@ -18,7 +18,10 @@ def ramp(target, rows, keys, batch=1, heads=(1, 1), dims=None):
     v = np.empty((batch, heads[1], keys, dv), target.dtype)
     v[...] = np.arange(1, keys + 1).astype(target.dtype)[:, None]
     q = np.zeros((batch, heads[0], rows, d), target.dtype)
-    return {"q": q, "k": np.zeros((batch, heads[1], keys, d), target.dtype), "v": v}
+    k = np.zeros((batch, heads[1], keys, d), target.dtype)
+    if habits(target).v_in_k and dv <= d:
+        k[..., :dv], v = v, k[..., :dv]
+    return {"q": q, "k": k, "v": v}
 
 
 def packed_ramp(target, q_lens, kv_lens, heads=(1, 1)):

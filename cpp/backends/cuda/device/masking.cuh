@@ -8,6 +8,8 @@ namespace fmha::cuda {
 
 struct Keys {
   int begin, end;
+
+  FMHA_DEVICE int count() const { return max(end - begin, 0); }
 };
 
 // The keys that the length and the window leave to a row at this position. May be reversed.

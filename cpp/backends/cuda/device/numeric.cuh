@@ -56,6 +56,31 @@ FMHA_DEVICE T narrow(Wide x) {
   }
 }
 
+template <class T>
+constexpr double kLargest = std::is_same_v<T, Float16>    ? 65504
+                            : std::is_same_v<T, BFloat16> ? 0x1.fep127
+                            : std::is_same_v<T, float>    ? FLT_MAX
+                                                          : DBL_MAX;
+
+// Rounds to odd, so that rounding the result to 16 bits is as good as rounding once.
+FMHA_DEVICE float on_the_way_to_16_bits(double x) {
+  const float cut = __double2float_rz(x);
+  return __uint_as_float(__float_as_uint(cut) | (cut != x));
+}
+FMHA_DEVICE float on_the_way_to_16_bits(float x) { return x; }
+
+template <class T, class Real>
+FMHA_DEVICE T narrow_saturating(Real x, bool stays_finite) {
+  if constexpr (sizeof(T) <= sizeof(Real)) {
+    if (stays_finite) x = fmin(fmax(x, Real(-kLargest<T>)), Real(kLargest<T>));
+  }
+  if constexpr (sizeof(T) == 2) {
+    return narrow<T>(on_the_way_to_16_bits(x));
+  } else {
+    return x;
+  }
+}
+
 // Rounded weights can add up to more than 1, which must not take a mean of finite values to
 // infinity. Only float16 comes near its limit.
 template <class T>
@@ -99,6 +124,16 @@ FMHA_DEVICE auto with_float_type(fmha_dtype dtype, Body body) {
     case FMHA_FLOAT32: return body(float{});
     case FMHA_FLOAT64: return body(double{});
     default: __builtin_unreachable();  // a kernel's record lists the dtypes that reach it
+  }
+}
+
+// The same, unless T already says which.
+template <class T, class Body>
+FMHA_DEVICE void with_known_type(fmha_dtype dtype, Body body) {
+  if constexpr (std::is_void_v<T>) {
+    with_float_type(dtype, body);
+  } else {
+    body(T{});
   }
 }
 

@@ -35,6 +35,9 @@ class OnlineSoftmax {
     }
   }
 
+  // What the last `follow` asks of the earlier weights, for those who do not call `rescale`.
+  FMHA_DEVICE const auto& correction() const { return correction_; }
+
   // Once a score is over `bits` above its row's reference, each row of
   // the warp takes its maximum. Call `rescale` before the next weights join the accumulator.
   template <int N>
@@ -54,6 +57,34 @@ class OnlineSoftmax {
       s[i] = weight(s[i], row_of(i));
       sum_[row_of(i)] += s[i];
     }
+  }
+
+  // Instead of `follow` and `exponentiate`, for weights with little range: each row's largest in
+  // this tile is 2^8, and `factors` get what they all still lack.
+  template <int N>
+  FMHA_DEVICE void exponentiate_by_tile(float (&s)[N], float (&factors)[2]) {
+    const float tops[] = {quad_max(row_max(s, 0)), quad_max(row_max(s, 1))};
+    follow({tops[0], tops[0], tops[1], tops[1]});
+    float offsets[2], sums[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      offsets[row] = fmaf(tops[row] == -kInfinity ? 0 : -tops[row], unit(), 8);
+      factors[row] = weight(tops[row], row) / 256;
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      s[i] = fast_exp2(fmaf(s[i], unit(), offsets[row_of(i)]));
+      sums[row_of(i)] = column_of(i) == 0 ? s[i] : sums[row_of(i)] + s[i];
+    }
+    add({factors[0] * sums[0], factors[1] * sums[1]});
+  }
+
+  // Another thread that is given the weights keeps in step by these two. It counts no sums.
+  FMHA_DEVICE float4 last_step() const {
+    return {reference_[0], reference_[1], correction_[0], correction_[1]};
+  }
+  FMHA_DEVICE void repeat_step(float4 step) {
+    reference_[0] = step.x, reference_[1] = step.y, correction_[0] = step.z, correction_[1] = step.w;
   }
 
   // Instead of `exponentiate`: finds the weights of scores kBegin to kEnd, and keeps the scores.

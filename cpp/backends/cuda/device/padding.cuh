@@ -51,14 +51,16 @@ FMHA_DEVICE void clear_row(const fmha_tensor& t, int64_t batch, int head, int64_
   for (int c = lane(); c < int(t.shape[3]); c += 32) row[c * t.stride[3]] = T{};
 }
 
-// Writes 0 to the output's padding, and -inf to the LSE's.
-template <class T>
+// Writes 0 to the output's padding, and -inf to the LSE's. T is the output's type, if that is known.
+template <class T = void>
 FMHA_DEVICE void clear_padding(const Problem& p, int64_t warp, int64_t warps) {
   for_padding(p, Tokens::kQueries, warp, warps, [&](int64_t batch, int head, int64_t row) {
-    clear_row<T>(p.out, batch, head, row);
-    if (present(p.lse) && lane() == 0) {
-      static_cast<RealOf<T>*>(p.lse.data)[offset_of(p.lse, batch, head, row)] = -kInfinity;
-    }
+    with_known_type<T>(p.out.dtype, [&]<class Out>(Out) {
+      clear_row<Out>(p.out, batch, head, row);
+      if (present(p.lse) && lane() == 0) {
+        static_cast<RealOf<Out>*>(p.lse.data)[offset_of(p.lse, batch, head, row)] = -kInfinity;
+      }
+    });
   });
 }
 

@@ -1,6 +1,7 @@
 // An attention problem as GPU functions receive it, in a `__grid_constant__` parameter.
 #pragma once
 
+#include "device/divisor.hpp"
 #include "fmha/dropout.hpp"
 #include "fmha/lengths.hpp"
 
@@ -15,7 +16,9 @@ constexpr float kWidestFastCap = 50;
 
 struct Problem : fmha_attention {
   float scale_f32, scale_log2e, softcap_f32, scale_over_softcap;
-  int32_t heads_per_kv_head;
+  float value_scale_f32;
+  int32_t heads_per_kv_head, kv_element_bytes;
+  Divisor page_size;
   int32_t adds_terms;  // a bias or ALiBi
   float dropout_scale_f32;
   double dropout_scale;

@@ -12,6 +12,9 @@ bool stage(const fmha_problem& problem, fmha_call* call, Problem& p) {
   p.softcap_f32 = static_cast<float>(p.softcap);
   p.scale_over_softcap = p.softcap > 0 ? static_cast<float>(p.scale / p.softcap) : 0;
   p.heads_per_kv_head = static_cast<int32_t>(p.q.shape[1] / std::max<int64_t>(p.k.shape[1], 1));
+  p.value_scale_f32 = static_cast<float>(p.value_scale);
+  p.kv_element_bytes = element_size(p.k.dtype);
+  p.page_size = Divisor::of(std::max(page_size_of(p), 1));
   p.adds_terms = present(p.bias) || present(p.alibi_slopes);
   p.dropout = dropout_of(problem);
   p.dropout_scale = p.dropout.scale<double>();

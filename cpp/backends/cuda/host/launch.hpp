@@ -1,7 +1,9 @@
 // What the host code of every operation builds on.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <cstdlib>
 
 #include "fmha/message.hpp"
 #include "fmha/plugin.h"
@@ -24,6 +26,11 @@ inline Function& function_of(const fmha_kernel* kernel, int index = 0) {
   return *static_cast<Function* const*>(kernel->instance)[index];
 }
 
+// `index` may be that of the null, and no later.
+inline bool has_function(const fmha_kernel* kernel, int index) {
+  return static_cast<Function* const*>(kernel->instance)[index];
+}
+
 // Such a kernel outranks its sm80 twin, which the driver would have to compile from PTX.
 bool is_for_hopper(const fmha_kernel* kernel);
 
@@ -44,11 +51,28 @@ struct Grid {
 fmha_status enqueue(Function& function, const Grid& grid, const void* params, const fmha_call* call,
                     fmha_message* error);
 
+// 0 without pages.
+inline int page_size_of(const fmha_attention& a) {
+  return present(a.page_table) ? clamp_to(a.k.shape[2], 1, 1 << 30) : 0;
+}
+
+inline int knob(const char* name, int usual) { const char* x = getenv(name); return x ? atoi(x) : usual; }
+
 // Whether each row (last axis) is contiguous and starts on a 16-byte boundary.
 inline bool has_aligned_rows(const fmha_tensor& t) {
   const int64_t strides = (t.stride[0] | t.stride[1] | t.stride[2]) * element_size(t.dtype);
   return (t.stride[3] == 1 || t.shape[3] == 1) &&
          (strides | reinterpret_cast<intptr_t>(t.data)) % 16 == 0;
+}
+
+// Whether each `count` elements along the last axis that is in use are contiguous, and aligned to
+// their size or to 16 bytes.
+inline bool comes_in_runs(const fmha_tensor& t, int last_axis, int count) {
+  int64_t lengths = t.shape[last_axis];
+  for (int axis = 0; axis < last_axis; ++axis) lengths |= t.stride[axis];
+  const int bytes = std::min(count * element_size(t.dtype), 16);
+  return t.stride[last_axis] == 1 && lengths % count == 0 &&
+         reinterpret_cast<uintptr_t>(t.data) % bytes == 0;
 }
 
 }  // namespace fmha::cuda

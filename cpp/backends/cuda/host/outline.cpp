@@ -51,13 +51,27 @@ Outline::Outline(const fmha_problem& problem, const fmha_device_info* device) {
   keys = typical(most_keys, a.seqstart_k, a.k, sequences);
   window_left = a.window_left, window_right = a.window_right;
   d = a.q.shape[3], dv = a.v.shape[3], element_bytes = element_size(a.q.dtype);
+  kv_element_bytes = element_size(a.k.dtype);
   piece_bytes = std::min(cuda::piece_bytes(a.k), cuda::piece_bytes(a.v));
   keys_differ = sequences > 1 && (present(a.kv_eff_lens) || present(a.seqstart_k) ||
                                   present(a.q_offset) || has_padding_mask(a));
+  lengths_differ = present(a.seqstart_q) || present(a.q_eff_lens);
+  page_size = page_size_of(a);
+  reads_cache = page_size || a.k.shape[2] > 2 * a.q.shape[2];
   const bool has_loose_bias = present(a.bias) && !has_plain_rows(a.bias);
   loose_bias_bytes = has_loose_bias ? distinct_rows(a.bias) * a.bias.shape[3] * element_bytes : 0;
   multiprocessors = device->multiprocessors;
   features = problem.features & ~FMHA_LSE;  // which must not change the output's bits
+  if (features & FMHA_BATCH_INVARIANT) forget_batch();
+}
+
+// Puts a middling batch in its place, so that every batch gets the same kernel.
+void Outline::forget_batch() {
+  sequences = 8, length = longest = 256, tokens = sequences * length, keys = most_keys = 4096;
+  window_left = window_right = FMHA_UNBOUNDED;
+  keys_differ = lengths_differ = reads_cache = page_size = loose_bias_bytes = 0;
+  piece_bytes = 8;
+  features &= FMHA_BATCH_INVARIANT | FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP;
 }
 
 Load load_of(const Outline& o, int64_t group, int tile_rows, int tile_keys) {
@@ -77,7 +91,8 @@ Load load_of(const Outline& o, int64_t group, int tile_rows, int tile_keys) {
           .mean_steps = std::max(steps - std::max(most - (reach - fall), 0.f) / tile_keys, 1.f),
           .most_steps = steps,
           .rows = rows,
-          .bytes = (tokens * o.heads + keys * o.kv_heads) * (o.d + o.dv) * o.element_bytes,
+          .bytes = (tokens * o.heads * o.element_bytes + keys * o.kv_heads * o.kv_element_bytes) *
+                   (o.d + o.dv),
           .partial_bytes = tokens * o.heads * o.dv * sizeof(float)};
 }
 

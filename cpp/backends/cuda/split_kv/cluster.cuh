@@ -27,7 +27,7 @@ FMHA_DEVICE bool join_cluster(const Partition& partition, const Work& work,
   meet();
 
   if (work.split == 0) {
-    const int splits = work.splits();
+    const int splits = work.splits;
     // Splits past the last repeat it with no weight, so that no load waits behind a branch.
     const auto result_of = [&](int split) -> auto& {
       const int rank = partition.splits.value - 1 - min(split, splits - 1);

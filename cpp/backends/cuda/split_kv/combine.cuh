@@ -5,12 +5,17 @@
 
 namespace fmha::cuda::split_kv {
 
-// The block's index is (tile, some of its rows, kCombineChannels channels). Each row has a team of
-// warps, which share out its splits.
-template <class T>
+// A warp's part in combining a row. The row has a team of warps, which share out its splits.
+struct CombineTask {
+  bool is_wanted;
+  int first, splits;  // among the partial results
+  uint32_t team;
+  uint32_t slice;  // of kCombineChannels channels
+};
+
+template <class Precision>
 class Combine {
-  using Real = RealOf<T>;
-  using Precision = std::conditional_t<sizeof(T) == 2, Fast, Exact<Real>>;
+  using Real = typename Precision::Real;
   using Partial = PartialSoftmax<Real>;
   static constexpr int kOwn = kCombineChannels / 32;
 
@@ -40,25 +45,24 @@ class Combine {
     return total;
   }
 
-  static FMHA_DEVICE int channel(int c) { return blockIdx.z * kCombineChannels + 32 * c + lane(); }
-
-  // A row's splits `first`, `first + step` and so on. Its results begin at `index`.
-  static FMHA_DEVICE Total gather(const Params& params, int index, int splits, int first,
-                                  int step) {
+  // The row's splits `first`, `first + team` and so on, from this channel on.
+  static FMHA_DEVICE Total gather(const Params& params, const CombineTask& task, int first,
+                                  int channel) {
+    const Partition& partition = params.partition;
     const int channels = params.problem.out.shape[3];
-    const auto* softmaxes = static_cast<const Partial*>(params.partition.partial_softmax) + index;
+    const auto* softmaxes = static_cast<const Partial*>(partition.partial_softmax) + task.first;
     const auto* outs =
-        static_cast<const Real*>(params.partition.partial_out) + int64_t{index} * channels;
+        static_cast<const Real*>(partition.partial_out) + int64_t{task.first} * channels + channel;
     Total total;
-    for (; first < splits; first += step * kCombineBatch) {
+    for (; first < task.splits; first += task.team * kCombineBatch) {
       total = add_up<kCombineBatch>(
           [&](int i, Total& part) {
-            const int split = first + i * step;
-            if (split >= splits) return;
+            const int split = first + i * task.team;
+            if (split >= task.splits) return;
             part.softmax = softmaxes[split];
 #pragma unroll
             for (int c = 0; c < kOwn; ++c) {
-              if (channel(c) < channels) part.out[c] = outs[split * channels + channel(c)];
+              if (channel + 32 * c < channels) part.out[c] = outs[split * channels + 32 * c];
             }
           },
           total);
@@ -69,46 +73,59 @@ class Combine {
  public:
   static constexpr int kSharedBytes = 0;
 
-  static FMHA_DEVICE void run(const Params& params) {
-    const auto& [p, partition] = params;
+  // The whole block calls this.
+  static FMHA_DEVICE void finish_row(const Params& params, const Work& work, Row row,
+                                     const CombineTask& task) {
+    const Problem& p = params.problem;
     __shared__ Partial warp_softmax[kCombineWarps];
     __shared__ Real warp_out[kCombineWarps][kOwn][32];
-
-    // The splits' kernel has begun, so the lengths are final even if its results are not.
-    const uint32_t tiles = partition.tiles_per_stream;
-    const Work work = locate<T>(params, blockIdx.x / tiles, blockIdx.x % tiles, 0);
-    const int splits = partition.has_every_split ? partition.splits.value : work.splits();
-    const uint32_t warp = threadIdx.x / 32, team = partition.combine_team;
-    const int r = (blockIdx.y * (blockDim.x / 32) + warp) / team, member = warp % team;
-    const Row row = work.row(partition, r);
-    T* to = static_cast<T*>(p.out.data) + work.row_offset(p.out, row);
-    await_previous_kernel();
-    admit_next_kernel();
-    if (!partition.has_every_split && !work.is_split()) return;
+    const int warp = threadIdx.x / 32, member = warp & task.team - 1;
+    const int channel = task.slice * kCombineChannels + lane();
 
     Total total;
-    if (r < work.rows)
-      total = gather(params, work.partial_index(partition, r), splits, member, team);
+    if (task.is_wanted) total = gather(params, task, member, channel);
     if (lane() == 0) warp_softmax[warp] = total.softmax;
 #pragma unroll
     for (int c = 0; c < kOwn; ++c) warp_out[warp][c][lane()] = total.out[c];
     __syncthreads();
-    if (r >= work.rows || member > 0) return;
+    if (!task.is_wanted || member > 0) return;
 
     total = add_up<kCombineWarps>([&](int i, Total& part) {
-      if (i >= team) return;
+      if (i >= task.team) return;
       part.softmax = warp_softmax[warp + i];
 #pragma unroll
       for (int c = 0; c < kOwn; ++c) part.out[c] = warp_out[warp + i][c][lane()];
     });
-    const auto [factor, lse] = work.close<Precision>(p, row, total.softmax);
-    if (channel(0) == 0) store_lse(p, work.row_offset(p.lse, row), lse);
+    const RowTotal<Real> closed = work.close<Precision>(p, row, total.softmax);
+    if (channel == 0) store_lse(p, work.row_offset(p.lse, row), closed.lse);
+    with_float_type(p.out.dtype, [&]<class T>(T) {
+      T* to = static_cast<T*>(p.out.data) + work.row_offset(p.out, row);
 #pragma unroll
-    for (int c = 0; c < kOwn; ++c) {
-      if (channel(c) < p.out.shape[3]) {
-        to[channel(c) * p.out.stride[3]] = narrow_mean<T>(total.out[c] * factor);
+      for (int c = 0; c < kOwn; ++c) {
+        if (channel + 32 * c < p.out.shape[3]) {
+          to[(channel + 32 * c) * p.out.stride[3]] = narrow_mean<T>(total.out[c] * closed.factor);
+        }
       }
-    }
+    });
+  }
+
+  // The block's index is (tile, some of its rows, slice).
+  static FMHA_DEVICE void run(const Params& params) {
+    const Partition& partition = params.partition;
+    // The splits' kernel has begun, so the lengths are final even if its results are not.
+    const uint32_t tiles = partition.tiles_per_stream, team = partition.combine_team;
+    const Work work = locate(params, blockIdx.x / tiles, blockIdx.x % tiles, 0);
+    const int r = (blockIdx.y * (blockDim.x / 32) + threadIdx.x / 32) / team;
+    const Row row = work.row(partition, r);
+    const CombineTask task{
+        .is_wanted = r < work.rows,
+        .first = int(work.partial_index(partition, r)),
+        .splits = partition.has_every_split ? int(partition.splits.value) : work.splits,
+        .team = team,
+        .slice = blockIdx.z};
+    await_previous_kernel();
+    admit_next_kernel();
+    if (task.splits > 1) finish_row(params, work, row, task);
   }
 };
 

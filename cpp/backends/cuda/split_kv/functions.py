@@ -1,18 +1,21 @@
 """What the recipes of attention kernels that split their keys have in common."""
 
-from records import ELEMENTS, Function
+from records import Function
 
-ALL_FEATURES = (
-    *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "PAGED"),
-    *("CAUSAL", "WINDOW", "Q_OFFSET", "MASK"),
-    *("BIAS", "ALIBI", "SOFTCAP", "SINKS", "LSE", "DROPOUT"),
+PLAIN_FEATURES = (
+    *("BATCH_MODE", "GROUP_MODE", "EFF_LENS"),
+    *("CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE"),
 )
+OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP", "PAGED")
+ALL_FEATURES = (*PLAIN_FEATURES, *OPTIONS, "DROPOUT", "BATCH_INVARIANT")
+PRECISIONS = {"fp32": ("fp32", "Exact<float>"), "fp64": ("fp64", "Exact<double>")}
 
 
 def combine(dtype: str) -> Function:
+    label, precision = PRECISIONS.get(dtype, ("fast", "Fast"))
     return Function(
-        name=f"combine_{dtype}",
+        name=f"combine_{label}",
         header="split_kv/combine.cuh",
-        body=f"split_kv::Combine<{ELEMENTS[dtype]}>",
+        body=f"split_kv::Combine<{precision}>",
         threads=256,
     )

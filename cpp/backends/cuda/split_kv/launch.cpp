@@ -1,7 +1,6 @@
 #include "split_kv/launch.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "host/operands.hpp"
 
@@ -73,6 +72,7 @@ int teams_of(const Outline& o, const Pace& pace) {
 // would end at different times: those of uneven sequences, or of a last, nearly empty wave.
 Splitting choose_splits(const fmha_kernel* kernel, const Outline& o, const Load& load,
                         const Pace& pace) {
+  if (o.features & FMHA_BATCH_INVARIANT) return {1, kernel->tile[1]};
   const int64_t keys = std::min(o.most_keys, o.window_left + o.window_right + o.longest);
   const int64_t tiles = load.jobs, resident = pace.jobs_at_once, tile_keys = kernel->tile[1];
   const int64_t multiprocessors = teams_of(o, pace);
@@ -99,6 +99,7 @@ Splitting choose_splits(const fmha_kernel* kernel, const Outline& o, const Load&
     if ((o.keys_differ || straggles) && balancing > chosen.splits)
       chosen = {balancing, kKeysToBalance};
   }
+  if (knob("SPLITS", 0)) chosen = {knob("SPLITS", 0), 64};
   return {clamp_to(chosen.splits, 1, kMostSplits), chosen.least_keys};
 }
 
@@ -109,9 +110,7 @@ Partition divide(const fmha_kernel* kernel, const fmha_attention& a, const Outli
                  PaceOf pace_of) {
   const int64_t group = interleaved_heads(o);
   Partition partition{};
-  partition.group = Divisor::of(group);
-  partition.groups = Divisor::of(a.q.shape[1] / group);
-  partition.groups_per_kv_head = Divisor::of(group_of(a) / group);
+  describe_heads(a, group, partition);
   partition.tile_rows = kernel->tile[0];
   partition.tile_keys = kernel->tile[1];
   choose_tiles(a, partition);
@@ -157,9 +156,8 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, PaceO
   if (!stage(problem, call, p)) return FMHA_OUT_OF_MEMORY;
 
   partition = divide(kernel, p, Outline(problem, call->device), pace_of);
-  partition.page_size = Divisor::of(clamp_to(p.k.shape[2], 1, INT32_MAX));
   partition.reads_lengths = has_index_arrays(problem.attention);
-  partition.trims_keys = has_padding_mask(p);
+  partition.trims_keys = has_padding_mask(p) && !(problem.features & FMHA_BATCH_INVARIANT);
   const int64_t tiles = tiles_of(partition), splits = partition.splits.value;
   partition.fills_card = tiles * splits > (attend.resident_blocks - 1) * multiprocessors;
   if (!partition.trims_keys) {
@@ -183,23 +181,32 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, PaceO
   return combines ? combine(kernel, params, call, error) : FMHA_OK;
 }
 
+bool can_balance(const Outline& o) {
+  const int64_t keys = std::min(o.most_keys, o.window_left + o.window_right + o.longest);
+  const int64_t pieces = keys / kKeysToBalance;
+  return pieces < 2 || o.sequences * o.kv_heads * pieces <= kBlocksToBalance * o.multiprocessors;
+}
+
+void describe_heads(const fmha_attention& a, int group, Partition& partition) {
+  partition.group = Divisor::of(group);
+  partition.groups = Divisor::of(a.q.shape[1] / group);
+  partition.groups_per_kv_head = Divisor::of(group_of(a) / group);
+}
+
 Partition by_heads(const fmha_attention& a, int splits) {
   Partition partition{};
   partition.tile_rows = partition.partial_rows = a.max_q_len;
   partition.tile_keys = partition.tiles_per_stream = partition.least_keys_per_split = 1;
   partition.streams = a.sequences * a.q.shape[1];
   partition.splits = Divisor::of(splits);
-  partition.group = Divisor::of(1);
-  partition.groups = Divisor::of(a.q.shape[1]);
-  partition.groups_per_kv_head = Divisor::of(group_of(a));
+  describe_heads(a, 1, partition);
   partition.has_every_split = true;
   return partition;
 }
 
 bool prepare_to_combine(Params& params, fmha_call* call) {
   auto& [p, partition] = params;
-  const uint32_t batches = ceil_div(partition.splits.value, kCombineBatch);
-  partition.combine_team = std::min<int>(std::bit_ceil(batches), kCombineWarps);
+  partition.combine_team = combine_team(partition.splits.value);
   const int64_t real = element_size(sum_dtype(p.q.dtype));
   const int64_t count = tiles_of(partition) * partition.partial_rows * partition.splits.value;
   const int64_t softmax_bytes = round_up(count * 2 * real, 256);
@@ -216,7 +223,7 @@ fmha_status combine(const fmha_kernel* kernel, const Params& params, fmha_call* 
   const int warps = partition.partial_rows * partition.combine_team;
   const Grid grid{
       .blocks = {uint32_t(tiles_of(partition)), uint32_t(ceil_div(warps, kCombineWarps)),
-                 uint32_t(ceil_div(p.out.shape[3], kCombineChannels))},
+                 uint32_t(combine_slices(p))},
       .threads = 32u * std::min(warps, kCombineWarps),
       .overlaps_previous = is_for_hopper(kernel)};
   return enqueue(function_of(kernel, kCombine), grid, &params, call, error);

@@ -26,6 +26,12 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem& problem, const fmha_
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, PaceOf pace_of,
                    fmha_call* call, fmha_message* error);
 
+// Whether splitting every tile alike can cut the longest sequence of a decode finely enough.
+bool can_balance(const Outline& outline);
+
+// `group` heads are interleaved.
+void describe_heads(const fmha_attention& attention, int group, Partition& partition);
+
 // For a kernel that shares out its work in its own way, and leaves every split of every row by
 // [sequence, head, row, split].
 Partition by_heads(const fmha_attention& attention, int splits);

@@ -6,6 +6,7 @@
 
 #include "device/divisor.hpp"
 #include "device/problem.hpp"
+#include "schedule/queue.hpp"
 
 namespace fmha::cuda::split_kv {
 
@@ -29,7 +30,6 @@ struct Partition {
   Divisor section_streams, last_section_streams, section_blocks;
   // A group is the heads that are interleaved: all that share a KV head or, with dropout, one.
   Divisor group, groups, groups_per_kv_head;
-  Divisor page_size;
 
   // What the splits leave to be combined, by [tile, row, split].
   int32_t partial_rows;
@@ -37,6 +37,10 @@ struct Partition {
   int32_t combine_team;     // warps that combine one row
   void* partial_softmax;
   void* partial_out;
+
+  // In place of streams, sections and splits, if the GPU has made a schedule.
+  schedule::Queue queue;
+  int32_t runs_beside_previous;  // which takes the other queue
 };
 
 // The parameter of each of these kernels.
@@ -49,5 +53,20 @@ constexpr int kLargestCluster = 8;
 constexpr int kCombineWarps = 8;       // in a block that combines splits, at most
 constexpr int kCombineChannels = 128;  // that a block takes
 constexpr int kCombineBatch = 4;       // splits whose loads a warp has in flight together
+
+// The warps that share out a row's splits.
+FMHA_INLINE int combine_team(int splits) {
+  int team = 1;
+  while (team < kCombineWarps && team * kCombineBatch < splits) team *= 2;
+  return team;
+}
+
+FMHA_INLINE int combine_blocks(int rows, int splits) {
+  return ceil_div(int64_t{rows} * combine_team(splits), kCombineWarps);
+}
+
+FMHA_INLINE int combine_slices(const fmha_attention& a) {
+  return ceil_div(a.out.shape[3], kCombineChannels);
+}
 
 }  // namespace fmha::cuda::split_kv

@@ -11,6 +11,7 @@ void bind(const Arguments& arguments, Problem& problem, Interruption& interrupti
     a.dropout_seed = words[0];
     a.dropout_offset = words[pair.stride[0] / 8];
   }
+  a.v_is_in_k = is_start_of_rows(a.v, a.k);
   check_lengths(arguments, a, interruption);
   if (is_integer(a.mask.dtype)) {
     check_mask(a, distinct_sequences(arguments, a.sequences), interruption);

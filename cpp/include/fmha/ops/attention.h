@@ -59,6 +59,8 @@ typedef struct fmha_attention {
    * otherwise p = i + kv_len - q_len. `offset` is 0 without FMHA_Q_OFFSET. */
   int64_t offset;
   int32_t top_left;
+  /* v is a view of k's first channels. */
+  int32_t v_is_in_k;
 
   /* Kernels read these through dropout_of. */
   int32_t dropout_threshold;

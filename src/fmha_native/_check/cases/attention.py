@@ -41,6 +41,7 @@ class Case:
     dtype: str = "float32"
     kv_dtype: str | None = None  # None: that of q
     scales: str | None = None  # of the 8-bit arrays: "number", "head" or "token"
+    v_in_k: bool = False  # a view of its first channels, if it is no wider
     wide_out: bool = False
     seed: int = 0
     spread: float = 2.5  # of scaled scores: here a few keys of each row take most of its weight
@@ -147,6 +148,8 @@ def arguments(case: Case) -> Call:
         for name in (array, f"{array}_scale"):
             if isinstance(call.get(name), np.ndarray):
                 call[name] = place(_in_layout(case, call[name], array), how)
+    if case.v_in_k and case.dims[1] <= case.dims[0]:
+        call["v"] = call["k"][..., : case.dims[1]]
     if case.wide_out:
         call["out_dtype"] = "float32"
     if case.batch_invariant:

@@ -81,6 +81,12 @@ def within_record(kernel: Record, case: Case) -> bool:
     return fits and in_mode_of(kernel, case).features <= kernel.features
 
 
+def _caches(kernel: Record) -> list[tuple[bool, str | None]]:
+    """Whether v is a view of k, and their dtype if that is not q's."""
+    narrow = [(False, "float8_e4m3fn")] * ("narrow_kv" in kernel.features)
+    return [(False, None), *narrow, *[(True, None)] * (kernel.dims[0] > kernel.dims[1] > 256)]
+
+
 @dataclass(frozen=True)
 class Habits:
     """What a kernel demands that its record does not say."""
@@ -89,6 +95,8 @@ class Habits:
     features: tuple[str, ...] = ()
     rows: int | None = None  # the most that it is given
     more_keys: int = 0  # in each sequence that has any
+    v_in_k: bool = False
+    kv_dtype: str | None = None
 
     @classmethod
     def of(cls, kernel: Record, probe: AnyCase, accepts: Callable[[AnyCase], bool]) -> Habits:
@@ -97,8 +105,8 @@ class Habits:
         offered = [feature for feature in SWITCHES if feature in kernel.features]
         demands = [demand for n in range(4) for demand in combinations(offered, n)]
         probe = in_mode_of(kernel, probe)
-        for features, shape, d in product(demands, _SHAPES, dims):
-            if accepts((found := cls(d, features, *shape)).applied_to(probe)):
+        for features, shape, cache, d in product(demands, _SHAPES, _caches(kernel), dims):
+            if accepts((found := cls(d, features, *shape, *cache)).applied_to(probe)):
                 return found
         return cls(dims[0])
 
@@ -106,6 +114,9 @@ class Habits:
         if self.rows:
             case = case.but(q_lens=tuple(min(n, self.rows) for n in case.q_lens))
         case = case.but(kv_lens=tuple(n and n + self.more_keys for n in case.kv_lens))
+        if self.kv_dtype and not case.kv_dtype:
+            case = case.but(kv_dtype=self.kv_dtype)
+        case = case.but(v_in_k=case.v_in_k or self.v_in_k)
         return with_features(case.but(dims=case.dims or self.dims), self.features)
 
     def forms(self, kernel: Record, case: AnyCase) -> list[AnyCase]:

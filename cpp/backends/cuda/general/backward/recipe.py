@@ -34,4 +34,8 @@ def kernel(arch: str, dtype: str) -> Kernel:
     )
 
 
-RECIPES = [BuiltIn(op="attention_backward", kernels=lambda arch: [kernel(arch, d) for d in DTYPES])]
+def kernels(arch: str) -> list[Kernel]:
+    return [kernel(arch, dtype) for dtype in DTYPES if dtype != "fp8"]
+
+
+RECIPES = [BuiltIn(op="attention_backward", kernels=kernels)]

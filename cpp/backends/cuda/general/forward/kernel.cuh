@@ -4,6 +4,7 @@
 #include "device/chains.cuh"
 #include "device/dropout.cuh"
 #include "device/scores.cuh"
+#include "device/stored.cuh"
 #include "general/shared/panel.cuh"
 #include "split_kv/trim.cuh"
 
@@ -14,8 +15,8 @@ using split_kv::Row;
 using split_kv::Work;
 
 // A warp keeps the same rows in both products and in the softmax between them. There, a team of
-// neighbouring lanes takes each row.
-template <class T, int kRows, int kDimV>
+// neighbouring lanes takes each row. With kMixed, T is float and each array has a dtype of its own.
+template <class T, int kRows, int kDimV, bool kMixed>
 class Kernel {
   using Real = RealOf<T>;
   using Partial = PartialSoftmax<Real>;
@@ -24,10 +25,22 @@ class Kernel {
   using Places = AlongRows<kOwnKeys, kTeam>;
   static constexpr int kPanels = (kDimV + kWidth - 1) / kWidth;
 
+  // Rows of q, k or v.
+  template <int kCount>
+  struct Sources {
+    const void* rows[kCount];  // null past the last key
+    float scales[kMixed ? kCount : 2];
+
+    FMHA_DEVICE void set(int i, const fmha_tensor& t, const void* origin, int64_t offset) {
+      rows[i] = static_cast<const char*>(origin) + offset * (kMixed ? element_size(t.dtype) : sizeof(T));
+    }
+  };
+
   struct Shared {
-    Panel<Real, kRows> left;                                // queries, then scores and weights
-    Panel<Real, kKeys> right;                               // keys, then values
-    const T *queries[kRows], *keys[kKeys], *values[kKeys];  // rows; null past the last key
+    Panel<Real, kRows> left;   // queries, then scores and weights
+    Panel<Real, kKeys> right;  // keys, then values
+    Sources<kRows> queries;
+    Sources<kKeys> sides[2];
     Real factor[kRows];
   };
 
@@ -42,7 +55,7 @@ class Kernel {
   static FMHA_DEVICE void run(const Params& params) {
     extern __shared__ __align__(128) unsigned char memory[];
     __shared__ Work work;
-    if (!split_kv::claim_work<T>(params, work, [] {})) return;
+    if (!split_kv::claim_work(params, work, [] {})) return;
     split_kv::trim_to_mask(params, work);
     Kernel block(params, work, *reinterpret_cast<Shared*>(memory));
     EarlierChains earlier;
@@ -59,8 +72,10 @@ class Kernel {
  private:
   FMHA_DEVICE Kernel(const Params& params, const Work& work, Shared& shared)
       : params_(params), p_(params.problem), work_(work), shared_(shared) {
-    if (member() == 0) {
-      shared.queries[team()] = static_cast<const T*>(p_.q.data) + work.row_offset(p_.q, team_row());
+    if (member() > 0) return;
+    shared.queries.set(team(), p_.q, p_.q.data, work.row_offset(p_.q, team_row()));
+    if constexpr (kMixed) {
+      shared.queries.scales[team()] = scale_at(p_.q_scale, work.row_offset(p_.q_scale, team_row()));
     }
   }
 
@@ -77,12 +92,22 @@ class Kernel {
   }
 
   template <int kCount>
-  static FMHA_DEVICE void fill(Panel<Real, kCount>& panel, const T* const (&rows)[kCount],
+  static FMHA_DEVICE void fill(Panel<Real, kCount>& panel, const Sources<kCount>& sources,
                                const fmha_tensor& t, int first_channel) {
     const int channels = int(t.shape[3]) - first_channel;
-    panel.fill([&](int row, int c) {
-      return rows[row] && c < channels ? rows[row] + (first_channel + c) * t.stride[3] : nullptr;
-    });
+    const auto fill_from = [&]<class Stored>(Stored) {
+      panel.fill(
+          [&](int row, int c) {
+            const auto* from = static_cast<const Stored*>(sources.rows[row]);
+            return from && c < channels ? from + (first_channel + c) * t.stride[3] : nullptr;
+          },
+          [&](int row, Stored x) { return kMixed ? sources.scales[row] * widen(x) : widen(x); });
+    };
+    if constexpr (kMixed) {
+      with_stored_type(t.dtype, fill_from);
+    } else {
+      fill_from(T{});
+    }
   }
 
   FMHA_DEVICE void attend_tile(int key) {
@@ -111,11 +136,14 @@ class Kernel {
     if (threadIdx.x >= 2 * kKeys) return;
     const split_kv::Side side = threadIdx.x < kKeys ? split_kv::kKeySide : split_kv::kValueSide;
     const fmha_tensor& t = tensor_of(p_, side);
-    const int key = first_key + threadIdx.x % kKeys;
-    (side == split_kv::kValueSide ? shared_.values : shared_.keys)[threadIdx.x % kKeys] =
-        key < work_.keys.end
-            ? static_cast<const T*>(work_.origins[side]) + work_.key_offset(params_, t, key)
-            : nullptr;
+    Sources<kKeys>& sources = shared_.sides[side];
+    const int i = threadIdx.x % kKeys;
+    const split_kv::KeyPlace place = work_.place_of(p_, min(first_key + i, work_.keys.end - 1));
+    sources.set(i, t, work_.origins[side], place.offset_in(t));
+    if (first_key + i >= work_.keys.end) sources.rows[i] = nullptr;
+    if constexpr (kMixed) {
+      sources.scales[i] = present(scales_of(p_, side)) ? *work_.scale_of(p_, side, place) : 1;
+    }
   }
 
   FMHA_DEVICE void multiply_keys() {
@@ -124,7 +152,7 @@ class Kernel {
     for (int channel = 0; channel < channels; channel += kWidth) {
       __syncthreads();
       fill(shared_.left, shared_.queries, p_.q, channel);
-      fill(shared_.right, shared_.keys, p_.k, channel);
+      fill(shared_.right, shared_.sides[split_kv::kKeySide], p_.k, channel);
       __syncthreads();
       if (!has_rows()) continue;
       Real sum[M][4] = {};
@@ -196,7 +224,7 @@ class Kernel {
 #pragma unroll 1
     for (int panel = 0; panel * kWidth < p_.v.shape[3]; ++panel) {
       __syncthreads();
-      fill(shared_.right, shared_.values, p_.v, panel * kWidth);
+      fill(shared_.right, shared_.sides[split_kv::kValueSide], p_.v, panel * kWidth);
       __syncthreads();
       if (!has_rows()) continue;
       Real sum[M][4] = {};
@@ -241,10 +269,14 @@ class Kernel {
                    work_.partial_index(partition, r) * channels;
         for_channels(m, [&](int channel, Real value) { to[channel] = value; });
       } else {
-        T* to = static_cast<T*>(p_.out.data) + work_.row_offset(p_.out, work_.row(partition, r));
+        const int64_t row = work_.row_offset(p_.out, work_.row(partition, r));
         const Real factor = shared_.factor[r];
-        for_channels(m, [&](int channel, Real value) {
-          to[channel * p_.out.stride[3]] = narrow<T>(value * factor);
+        with_known_type<std::conditional_t<kMixed, void, T>>(p_.out.dtype, [&]<class Out>(Out) {
+          Out* to = static_cast<Out*>(p_.out.data) + row;
+          for_channels(m, [&](int channel, Real value) {
+            const Real x = value * factor;
+            to[channel * p_.out.stride[3]] = kMixed ? narrow_mean<Out>(x) : narrow<Out>(x);
+          });
         });
       }
     }

@@ -1,7 +1,7 @@
 """The attention kernels that take whatever the others decline."""
 
 from manifest import Instance
-from records import ELEMENTS, Function, Kernel, Recipe, attention_dtypes
+from records import (DTYPES, EIGHT_BITS, ELEMENTS, Function, Kernel, Recipe, attention_dtypes, narrow_features, over_narrow_caches)
 from split_kv.functions import ALL_FEATURES, combine
 
 THREADS = 256
@@ -17,26 +17,33 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     dim_v = instance["head_dim_v"] or widest
     if dim_v > widest:
         raise instance.error("head_dim_v", f"a tile of {rows} rows holds at most {widest}")
+    narrow = bool(instance["narrow"])
+    if dtype == ("fp64" if narrow else "fp8"):
+        raise instance.error("dtype", '"fp8" needs narrow = true, and "fp64" has no such form')
+    # One function reads each array in its own dtype, so a float32 output is its work too.
+    arithmetic = "fp32" if narrow else dtype
+    caches = (*EIGHT_BITS, *(("FLOAT16", "BFLOAT16") if dtype == "fp32" else (DTYPES[dtype],)))
+    suffix = f"v{dim_v}_{rows}x64" + "_narrow" * narrow
     real, resident = (8, 1) if dtype == "fp64" else (4, 2)
     attend = Function(
-        name=f"general_{dtype}_v{dim_v}_{rows}x64",
+        name=f"general_{arithmetic}_{suffix}",
         header="general/forward/kernel.cuh",
-        body=f"general::forward::Kernel<{ELEMENTS[dtype]}, {rows}, {dim_v}>",
+        body=f"general::forward::Kernel<{ELEMENTS[arithmetic]}, {rows}, {dim_v}, {str(narrow).lower()}>",
         threads=THREADS,
         resident_blocks=resident,
-        shared_bytes=(rows + 64) * (64 * real + 16) + (rows + 128) * 8 + rows * real,
+        shared_bytes=(rows + 64) * (64 * real + 16) + (rows + 128) * 12 + rows * real,
     )
     return Kernel(
-        name=f"{arch}_{attend.name}",
+        name=f"{arch}_general_{dtype}_{suffix}",
         dtype=dtype,
-        dtypes=attention_dtypes(dtype),
-        features=ALL_FEATURES,
+        dtypes=over_narrow_caches(dtype, caches) if narrow else attention_dtypes(dtype),
+        features=ALL_FEATURES + narrow_features(dtype) * narrow,
         head_dim=1024,
         head_dim_v=dim_v,
         tile=tile,
         pipeline="qr",
-        functions=(attend, combine(dtype)),
+        functions=(attend, combine(arithmetic)),
     )
 
 
-RECIPES = [Recipe(family="general", op="attention", kernel=kernel)]
+RECIPES = [Recipe(family="general", op="attention", kernel=kernel, special_forms=("narrow",))]

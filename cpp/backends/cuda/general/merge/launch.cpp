@@ -21,10 +21,7 @@ std::span<const int> widths_of(const fmha_kernel* kernel) {
 
 // Whether one aligned access reaches each `width` channels.
 bool comes_in_pieces(const fmha_tensor& t, int width) {
-  const int bytes = width * element_size(t.dtype);
-  return bytes <= kMostPieceBytes && t.stride[3] == 1 &&
-         (t.shape[3] | t.stride[0] | t.stride[1] | t.stride[2]) % width == 0 &&
-         reinterpret_cast<uintptr_t>(t.data) % bytes == 0;
+  return width * element_size(t.dtype) <= kMostPieceBytes && comes_in_runs(t, 3, width);
 }
 
 // The function with the widest pieces that every array allows.

@@ -8,19 +8,6 @@
 
 namespace fmha::cuda::general::merge {
 
-template <class T>
-constexpr double kLargest = std::is_same_v<T, Float16>    ? 65504
-                            : std::is_same_v<T, BFloat16> ? 0x1.fep127
-                            : std::is_same_v<T, float>    ? FLT_MAX
-                                                          : DBL_MAX;
-
-// Rounds to odd, so that rounding the result to 16 bits is as good as rounding once.
-FMHA_DEVICE float on_the_way_to_16_bits(double x) {
-  const float cut = __double2float_rz(x);
-  return __uint_as_float(__float_as_uint(cut) | (cut != x));
-}
-FMHA_DEVICE float on_the_way_to_16_bits(float x) { return x; }
-
 template <class Real, int kWidth>
 class Piece {
  public:
@@ -48,13 +35,7 @@ class Piece {
       T elements[kWidth];
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        Real x = values[i] * factor;
-        if (isfinite(values[i])) x = fmin(fmax(x, Real(-kLargest<T>)), Real(kLargest<T>));
-        if constexpr (sizeof(T) == 2) {
-          elements[i] = narrow<T>(on_the_way_to_16_bits(x));
-        } else {
-          elements[i] = x;
-        }
+        elements[i] = narrow_saturating<T>(values[i] * factor, isfinite(values[i]));
       }
       Bits<T> bits;
       memcpy(&bits, elements, sizeof bits);

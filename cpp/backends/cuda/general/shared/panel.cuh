@@ -30,6 +30,12 @@ struct alignas(16) Panel {
   // read neighbouring elements in kOrder.
   template <Order kOrder = Order::kByRows, class Source>
   FMHA_DEVICE void fill(Source source) {
+    fill<kOrder>(source, [](int, auto x) { return widen(x); });
+  }
+
+  // `value(row, element)` is what the element stands for.
+  template <Order kOrder = Order::kByRows, class Source, class Value>
+  FMHA_DEVICE void fill(Source source, Value value) {
     constexpr bool kDown = kOrder == Order::kByColumns;
     constexpr int kRun = kDown ? kRows : kWidth, kSteps = kRows * kWidth / kThreads;
     constexpr int kBatch = kSteps < 8 ? kSteps : 8;
@@ -45,7 +51,7 @@ struct alignas(16) Panel {
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        (kDown ? at[inner][outer(i)] : at[outer(i)][inner]) = widen(batch[i]);
+        (kDown ? at[inner][outer(i)] : at[outer(i)][inner]) = value(kDown ? inner : outer(i), batch[i]);
       }
     }
   }

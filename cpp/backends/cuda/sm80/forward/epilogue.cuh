@@ -1,7 +1,8 @@
-// From a warp's accumulator to the output, or to the partial results of a split.
+// Joins what the warps of a decode block have found for their own keys.
 #pragma once
 
 #include "split_kv/cluster.cuh"
+#include "split_kv/store.cuh"
 
 namespace fmha::cuda::sm80::forward {
 
@@ -9,37 +10,6 @@ using split_kv::Params;
 using split_kv::Row;
 using split_kv::Work;
 using Partial = PartialSoftmax<float>;
-
-// Stores 16 rows from `tile_row` on, and 2 N channels from `first_channel` on.
-template <class T, int N>
-FMHA_DEVICE void store_rows(const Params& params, const Work& work, int tile_row, int first_channel,
-                            const float (&out)[N], const Partial (&softmax)[2]) {
-  const auto& [p, partition] = params;
-  const int channels = p.out.shape[3], channel = first_channel + first_column();
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int r = tile_row + first_row() + 8 * half;
-    if (r >= work.rows) continue;
-    if (work.is_split() && !partition.joins_in_cluster) {
-      const int64_t index = work.partial_index(partition, r);
-      if (channel == 0) static_cast<Partial*>(partition.partial_softmax)[index] = softmax[half];
-      float* to = static_cast<float*>(partition.partial_out) + index * channels + channel;
-      store_floats<true>(out, half, to, channels - channel);
-      continue;
-    }
-    const Row row = work.row(partition, r);
-    const auto [factor, lse] = work.close<Fast>(p, row, softmax[half]);
-    if (channel == 0) store_lse(p, work.row_offset(p.lse, row), lse);
-    T* to = static_cast<T*>(p.out.data) + work.row_offset(p.out, row) + channel;
-#pragma unroll
-    for (int i = 2 * half; i < N; i += 4) {
-      if (column_of(i) < channels - channel) {
-        *reinterpret_cast<uint32_t*>(to + column_of(i)) =
-            pack_means<T>(out[i] * factor, out[i + 1] * factor);
-      }
-    }
-  }
-}
 
 // What kWarps warps hold that took the same 16 rows and different keys.
 template <int kWarps, int N>
@@ -50,7 +20,7 @@ struct WarpResults {
 
 // Joins them through shared memory that is no longer in use. Warp w holds part w % kParts of the
 // channels, and stores a share of that.
-template <class T, int kParts, int kWarps, int N>
+template <class T, class Channels, int kParts, int kWarps, int N>
 FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
                                 WarpResults<kWarps, N>& results, const float (&out)[N],
                                 const Partial (&softmax)[2]) {
@@ -94,7 +64,7 @@ FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
     if (!join_cluster(params.partition, work, reinterpret_cast<Result&>(results), joined, total))
       return;
   }
-  store_rows<T>(params, work, 0, 2 * (part * N + share * kShare), joined, total);
+  split_kv::store_rows<T, Channels>(params, work, 0, 2 * (part * N + share * kShare), joined, total);
 }
 
 }  // namespace fmha::cuda::sm80::forward

@@ -5,6 +5,8 @@
 
 #include "device/online_softmax.cuh"
 #include "device/scores.cuh"
+#include "schedule/jobs.cuh"
+#include "sm80/forward/eight_bit.cuh"
 #include "sm80/forward/epilogue.cuh"
 #include "sm80/forward/loader.cuh"
 #include "split_kv/mask.cuh"
@@ -21,13 +23,16 @@ struct Shape {
   int stages;    // buffers for each of k and v
   bool options;  // if not: a positive scale, and no pages, mask, bias, ALiBi or softcap
   bool dropout;
+  bool eight_bit;  // k and v are; q is any of 16 bits or fewer, and T is Float16
+  bool scheduled;  // see schedule/queue.hpp
 };
 
 template <class T, Shape kShape>
 class Kernel {
   static constexpr int kDim = kShape.d, kDimV = kShape.dv, kRows = kShape.rows, kKeys = kShape.keys;
   static constexpr int kWarps = kShape.warps, kStages = kShape.stages;
-  static constexpr bool kOptions = kShape.options;
+  static constexpr bool kOptions = kShape.options, kEightBit = kShape.eight_bit;
+  static constexpr int kBytes = kEightBit ? 1 : 2;  // in an element of k or v
   static constexpr Pages kPages = kOptions ? Pages::kMaybe : Pages::kNever;
   static constexpr bool kSharesKeys = kRows == 16;
   static constexpr int kWarpRows = kSharesKeys ? 16 : kRows / kWarps;
@@ -36,42 +41,66 @@ class Kernel {
   static constexpr int M = kWarpRows / 16;
   // Many such blocks share a multiprocessor, so each has fewer registers.
   static constexpr bool kIsLean = kSharesKeys || (kRows == 64 && kStages == 1 && !kOptions);
-  static constexpr bool kKeepsQueries = M * kDim <= (kIsLean ? 64 : 128);
+  static constexpr bool kKeepsQueries = !kEightBit && M * kDim <= (kIsLean ? 64 : 128);
   // A warp that is alone on its scheduler waits out every read of shared memory, and has registers
   // to spare.
   static constexpr bool kKeepsWork = kSharesKeys && kStages > 1;
-  static_assert(M == 1 || !kOptions);
+  static_assert((M == 1 || !kOptions) && (kOptions || !kEightBit));
 
   using QueryTile = Tile<kRows, kDim>;
-  using KeyTile = Tile<kKeys, kDim>;
-  using ValueTile = Tile<kKeys, kDimV>;
+  using KeyTile = Tile<kKeys, kDim * kBytes / 2>;
+  using ValueTile = Tile<kKeys, kDimV * kBytes / 2>;
   using Results = WarpResults<kWarps, kWarpDimV / 2>;
+  using Out = std::conditional_t<kOptions, void, T>;
+  using Channels = std::conditional_t<kEightBit, InFours, split_kv::InPairs>;
+  // Weights over 8-bit values find their own range, and need only stay finite.
   using Softmax =
-      OnlineSoftmax<T, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, kShape.dropout>;
+      OnlineSoftmax<std::conditional_t<kEightBit, BFloat16, T>, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, kShape.dropout>;
   using Scores = float[M][kWarpKeys / 2];
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 
+  static constexpr int kTileBytes = QueryTile::kBytes + kStages * kStageBytes;
+
+  struct Scales {
+    float of_keys[kStages][2][kKeys], of_rows[kRows];
+  };
+
  public:
-  static constexpr int kSharedBytes = QueryTile::kBytes + kStages * kStageBytes;
-  static_assert(!kSharesKeys || sizeof(Results) <= kSharedBytes);
+  static constexpr int kSharedBytes = [] {
+    const size_t working = kTileBytes + kEightBit * sizeof(Scales);
+    return kSharesKeys && sizeof(Results) > working ? sizeof(Results) : working;
+  }();
 
   static FMHA_DEVICE void run(const Params& params) {
-    extern __shared__ __align__(128) unsigned char memory[];
     __shared__ Work work;
-    const auto warm_cache = [&] {
-      if constexpr (kSharesKeys) prefetch_keys<T, kDim, kDimV>(params, work);
-    };
-    if (!split_kv::claim_work<T>(params, work, warm_cache)) return;
-    if constexpr (kOptions) split_kv::trim_to_mask(params, work);
-    Kernel block(params, work, shared_address(memory));
-    block.attend();
-    if (params.partition.fills_card) admit_next_kernel();
-    block.store(memory);
+    if constexpr (kShape.scheduled) {
+      schedule::for_each_job(params, work, [&] { do_job(params, work); });
+    } else {
+      const auto warm_cache = [&] {
+        if constexpr (kSharesKeys) prefetch_keys<kBytes, kDim, kDimV>(params, work);
+      };
+      if (split_kv::claim_work(params, work, warm_cache)) do_job(params, work);
+    }
   }
 
  private:
-  FMHA_DEVICE Kernel(const Params& params, const Work& work, uint32_t memory)
-      : params_(params), p_(params.problem), work_(work), memory_(memory) {}
+  static FMHA_DEVICE unsigned char* memory() {
+    extern __shared__ __align__(128) unsigned char bytes[];
+    return bytes;
+  }
+
+  static FMHA_DEVICE void do_job(const Params& params, Work& work) {
+    if constexpr (kOptions) split_kv::trim_to_mask(params, work);
+    Kernel block(params, work);
+    block.attend();
+    if (!kShape.scheduled && params.partition.fills_card) admit_next_kernel();
+    block.store();
+  }
+
+  FMHA_DEVICE Kernel(const Params& params, const Work& work)
+      : params_(params), p_(params.problem), work_(work), memory_(shared_address(memory())) {}
+
+  static FMHA_DEVICE Scales& scales() { return *reinterpret_cast<Scales*>(memory() + kTileBytes); }
 
   static FMHA_DEVICE int warp_row() { return kSharesKeys ? 0 : threadIdx.x / 32 * kWarpRows; }
   static FMHA_DEVICE int warp_key() {
@@ -89,11 +118,21 @@ class Kernel {
     return {memory_ + stage * kStageBytes + KeyTile::kBytes};
   }
 
+  template <Side kSide>
+  FMHA_DEVICE void fetch(int key, int stage, auto tile) const {
+    load_keys<kBytes, kWarps, kPages, kSide>(params_, work_, key, tile,
+                                             shared_address(scales().of_keys[stage][kSide]));
+  }
   FMHA_DEVICE void fetch_keys(int key, int stage) const {
-    load_keys<T, kWarps, kPages, split_kv::kKeySide>(params_, work_, key, key_tile(stage));
+    fetch<split_kv::kKeySide>(key, stage, key_tile(stage));
   }
   FMHA_DEVICE void fetch_values(int key, int stage) const {
-    load_keys<T, kWarps, kPages, split_kv::kValueSide>(params_, work_, key, value_tile(stage));
+    fetch<split_kv::kValueSide>(key, stage, value_tile(stage));
+  }
+
+  FMHA_DEVICE void apply_scales(Scores& scores, Side side, int stage) const {
+    if (!present(scales_of(p_, side))) return;
+    scale_columns(scores[0], scales().of_keys[stage][side] + warp_key());
   }
 
   // The oldest tile has arrived, and the one before it is free. A warp that has keys of its own
@@ -108,13 +147,14 @@ class Kernel {
   }
 
   FMHA_DEVICE void prepare() {
-    load_queries<T, kWarps>(params_, work_, query_tile());
+    if constexpr (!kEightBit) load_queries<T, kWarps>(params_, work_, query_tile());
     commit_copies();
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) {
       fetch_keys(work_.keys.begin + stage * kKeys, stage);
       if (stage < kStages - 1) fetch_values(work_.keys.begin + stage * kKeys, stage);
     }
+    if constexpr (kEightBit) load_as_float16<kWarps>(params_, work_, query_tile(), scales().of_rows);
     if constexpr (kOptions) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -144,6 +184,7 @@ class Kernel {
           for (int key = first; key < last; key += kKeys, stage = (stage + 1) % kStages) {
             attend_tile(key, stage);
           }
+          if constexpr (kEightBit) units_.settle(out_[0]);
         },
         [&] {
 #pragma unroll
@@ -161,12 +202,12 @@ class Kernel {
     fetch_values(key + (kStages - 1) * kKeys, (stage + kStages - 1) % kStages);
     const bool wanted = !kOptions || sees_any(own_key);
     Scores scores = {};
-    if (wanted) multiply_keys(scores, key_tile(stage));
+    if (wanted) multiply_keys(scores, stage);
     await_tile();
     fetch_keys(key + kStages * kKeys, stage);
     if (wanted) {
       weigh(scores, own_key);
-      multiply_values(scores, value_tile(stage));
+      multiply_values(scores, stage);
     }
   }
 
@@ -183,7 +224,25 @@ class Kernel {
     return split_kv::read_mask<kWarpKeys>(shown_, p_.mask, offsets, key, work_.keys.end);
   }
 
-  FMHA_DEVICE void multiply_keys(Scores& scores, KeyTile keys) {
+  FMHA_DEVICE void multiply_keys(Scores& scores, int stage)
+    requires kEightBit
+  {
+    with_byte_type(p_.k.dtype, [&]<class Code>(Code) {
+#pragma unroll
+      for (int step = 0; step < kDim / 32; ++step) {
+        uint32_t queries[2][1][4];
+        query_tile().load_left(queries[0], warp_row(), 2 * step);
+        query_tile().load_left(queries[1], warp_row(), 2 * step + 1);
+        multiply_byte_keys<Code::dtype>(scores[0], queries, key_tile(stage), warp_key(), step);
+      }
+    });
+    const float* of_rows = scales().of_rows + warp_row() + first_row();
+    scale_rows(scores[0], {of_rows[0], of_rows[8]});
+    apply_scales(scores, split_kv::kKeySide, stage);
+  }
+
+  FMHA_DEVICE void multiply_keys(Scores& scores, int stage) {
+    const KeyTile keys = key_tile(stage);
     // The largest shape spills if the compiler can load a whole depth's operands ahead.
 #pragma unroll(M == 2 && kDim >= 128 ? 4 : kDim / 16)
     for (int step = 0; step < kDim / 16; ++step) {
@@ -211,7 +270,7 @@ class Kernel {
 #pragma unroll
     for (int m = 0; m < M; ++m) {
       softmax_[m].follow(scores[m]);
-      softmax_[m].rescale(out_[m]);
+      if constexpr (!kEightBit) softmax_[m].rescale(out_[m]);
     }
     // No branch parts the exponentials from the next product, so the two overlap.
 #pragma unroll
@@ -226,7 +285,25 @@ class Kernel {
     }
   }
 
-  FMHA_DEVICE void multiply_values(const Scores& weights, ValueTile values) {
+  FMHA_DEVICE void multiply_values(Scores& weights, int stage)
+    requires kEightBit
+  {
+    apply_scales(weights, split_kv::kValueSide, stage);
+    units_.fit(weights[0], softmax_[0].correction(), out_[0]);
+    uint32_t packed[kWarpKeys / 4];
+    pack_fragment<Float16>(weights[0], packed);
+    with_byte_type(p_.v.dtype, [&]<class Code>(Code) {
+#pragma unroll
+      for (int step = 0; step < kWarpKeys / 16; ++step) {
+        const uint32_t* left = packed + 4 * step;
+        multiply_byte_values<Code::dtype>(out_[0], {left[0], left[1], left[2], left[3]},
+                                          value_tile(stage), warp_key(), step, warp_channel());
+      }
+    });
+  }
+
+  FMHA_DEVICE void multiply_values(Scores& weights, int stage) {
+    const ValueTile values = value_tile(stage);
 #pragma unroll
     for (int step = 0; step < kWarpKeys / 16; ++step) {
       uint32_t left[M][4];
@@ -239,17 +316,18 @@ class Kernel {
     }
   }
 
-  FMHA_DEVICE void store(unsigned char* memory) {
+  FMHA_DEVICE void store() {
+    if constexpr (kEightBit) pair_neighbours(out_[0]);
 #pragma unroll
     for (int m = 0; m < M; ++m) {
       const Partial softmax[2] = {{softmax_[m].reference(0), softmax_[m].sum(0)},
                                   {softmax_[m].reference(1), softmax_[m].sum(1)}};
       if constexpr (kSharesKeys) {
         __syncthreads();
-        join_and_store<T, kParts>(params_, work_, *reinterpret_cast<Results*>(memory), out_[m],
+        join_and_store<Out, Channels, kParts>(params_, work_, *reinterpret_cast<Results*>(memory()), out_[m],
                                   softmax);
       } else {
-        store_rows<T>(params_, work_, warp_row() + 16 * m, 0, out_[m], softmax);
+        split_kv::store_rows<Out, Channels>(params_, work_, warp_row() + 16 * m, 0, out_[m], softmax);
       }
     }
   }
@@ -263,6 +341,7 @@ class Kernel {
   RowOptions<float> options_[2];
   uint32_t shown_[2][(kWarpKeys + 31) / 32];
   Softmax softmax_[2] = {Softmax(p_.scale_f32), Softmax(p_.scale_f32)};
+  WeightUnits units_;
   float out_[M][kWarpDimV / 2] = {};
   static_assert(M <= 2);
 };

@@ -1,12 +1,11 @@
 // Choosing and launching the mma.sync attention kernels, decode included.
-#include "split_kv/launch.hpp"
+#include "sm80/forward/launch.hpp"
 
 #include "sm80/shared/limits.hpp"
 
 namespace fmha::cuda::sm80::forward {
-namespace {
 
-Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows) {
+Pace pace_of(const fmha_kernel* kernel, const Function& function, const Outline& o, float rows) {
   const float channels = kernel->head_dim + kernel->head_dim_v;
   const float terms = o.features & FMHA_BIAS                     ? 1.5
                       : o.features & (FMHA_ALIBI | FMHA_SOFTCAP) ? 1.2
@@ -17,7 +16,7 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows) {
             .job = 2700 + 2.5f * channels,
             .step = 0,
             .lone_step = 0,
-            .jobs_at_once = float(function_of(kernel).resident_blocks)};
+            .jobs_at_once = float(function.resident_blocks)};
   if (kernel->tile[0] == 16) {
     pace.step = size * (50 + 1.53f * channels);
     pace.lone_step = size * (loads_ahead(kernel) ? 230 + 1.3f * channels : 510 + channels);
@@ -34,20 +33,29 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows) {
   return pace;
 }
 
+int32_t accept(const fmha_kernel* kernel, const fmha_problem& problem, fmha_message* why) {
+  const fmha_attention& a = problem.attention;
+  if (kernel->features & FMHA_DROPOUT && !accept_only_dropout(problem, why)) return 0;
+  return accept_aligned_rows(a, why) && accept_scale(kernel, a, why) &&
+         accept_stride("k", a.k, why) && accept_stride("v", a.v, why);
+}
+
+namespace {
+
+Pace own_pace(const fmha_kernel* kernel, const Outline& o, float rows) {
+  return pace_of(kernel, function_of(kernel), o, rows);
+}
+
 }  // namespace
 
 int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_device_info* device,
              fmha_message* why) {
-  const fmha_attention& a = problem->attention;
-  if (kernel->features & FMHA_DROPOUT && !accept_only_dropout(*problem, why)) return 0;
-  if (!accept_aligned_rows(a, why) || !accept_scale(kernel, a, why)) return 0;
-  if (!accept_stride("k", a.k, why) || !accept_stride("v", a.v, why)) return 0;
-  return split_kv::rate<pace_of>(kernel, *problem, device, why);
+  return accept(kernel, *problem, why) ? split_kv::rate<own_pace>(kernel, *problem, device, why) : 0;
 }
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
                    fmha_message* error) {
-  return split_kv::launch(kernel, *problem, pace_of, call, error);
+  return split_kv::launch(kernel, *problem, own_pace, call, error);
 }
 
 }  // namespace fmha::cuda::sm80::forward

@@ -3,90 +3,170 @@
 The `decode` family is the same kernel with a tile of 16 rows, whose warps share out the keys.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from manifest import Instance
 from records import (
+    EIGHT_BITS,
     ELEMENTS,
     Function,
     Kernel,
     Recipe,
     attention_dtypes,
     initialiser,
+    narrow_features,
+    over_narrow_caches,
     require_16_bits,
 )
+from schedule.functions import PLAN_AND_JOIN
 from sm80.shared.parts import MULTIPROCESSOR_BYTES, tile_bytes
-from split_kv.functions import combine
+from split_kv.functions import OPTIONS, PLAIN_FEATURES, combine
 
 # Shared memory for a block on the smallest card that a library serves, less the kernel's own.
 BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
-FEATURES = ("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE")
-OPTIONS = ("MASK", "BIAS", "ALIBI", "SOFTCAP", "PAGED")
 WIDEST = {"mma": (256, 256), "decode": (576, 512)}
+DECODE_ROWS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class Form:
+    """All that sets one function apart."""
+
+    dtype: str
+    dim: int
+    dim_v: int
+    rows: int
+    keys: int
+    stages: int
+    options: bool = True
+    dropout: bool = False
+    narrow: bool = False
+    scheduled: bool = False
+
+    def name(self, dtype: str) -> str:
+        label = "decode" if self.rows == DECODE_ROWS else "mma"
+        dims = f"d{self.dim}" + f"v{self.dim_v}" * (self.dim != self.dim_v)
+        name = f"{label}_{dtype}_{dims}_{self.rows}x{self.keys}_s{self.stages}"
+        name += "_options" * (self.options and label == "mma" and not self.scheduled)
+        return name + "_dropout" * self.dropout + "_narrow" * self.narrow + "_serving" * self.scheduled
+
+    @property
+    def warps(self) -> int:
+        """A warp takes 32 rows if their scores and output fit in its registers, and otherwise 16."""
+        return 8 if self.rows == 128 and (self.options or self.keys + self.dim_v > 192) else 4
+
+    @property
+    def parts(self) -> int:
+        return 2 if self.dim_v > 256 else 1
+
+    @property
+    def shared_bytes(self) -> int:
+        stage = sum(tile_bytes(self.keys, n >> self.narrow) for n in (self.dim, self.dim_v))
+        scales = 4 * (2 * self.stages * self.keys + self.rows) * self.narrow
+        working = tile_bytes(self.rows, self.dim) + self.stages * stage + scales
+        results = self.warps * (64 * self.dim_v // self.parts + 128) * (self.rows == DECODE_ROWS)
+        return max(working, results)
+
+    def resident_blocks(self, arch: str) -> int:
+        # While one decode block starts or ends, the others keep the memory busy.
+        most = 8 // self.warps if self.rows > DECODE_ROWS or self.dim_v > 128 else 4
+        if (self.rows, self.keys, self.stages) == (64, 64, 1) and not (self.options or self.dropout):
+            widest = max(self.dim, self.dim_v)
+            most = 4 if widest <= 64 else 3 if widest <= 128 else 2
+        return max(1, min(MULTIPROCESSOR_BYTES[arch] // (self.shared_bytes + 1280), most))
+
+
+def function(instance: Instance, arch: str, form: Form) -> Function:
+    if form.shared_bytes > BLOCK_BYTES[arch]:
+        problem = f"needs {form.shared_bytes} bytes of shared memory, and {arch} has "
+        raise instance.error("tile", problem + str(BLOCK_BYTES[arch]))
+    shape = initialiser(
+        d=form.dim,
+        dv=form.dim_v,
+        rows=form.rows,
+        keys=form.keys,
+        warps=form.warps,
+        parts=form.parts,
+        stages=form.stages,
+        options=form.options,
+        dropout=form.dropout,
+        eight_bit=form.narrow,
+        scheduled=form.scheduled,
+    )
+    # Over 8 bits the products are in float16, so one function serves every q.
+    products = "fp16" if form.narrow else form.dtype
+    return Function(
+        name=form.name(products),
+        header="sm80/forward/kernel.cuh",
+        body=f"sm80::forward::Kernel<{ELEMENTS[products]}, sm80::forward::Shape{shape}>",
+        threads=32 * form.warps,
+        resident_blocks=form.resident_blocks(arch),
+        shared_bytes=form.shared_bytes,
+    )
+
+
+def scheduled_decode(instance: Instance, arch: str, dim: int, dim_v: int, narrow: bool) -> Function:
+    """The function that takes the sequences with few rows, in a `serving` kernel."""
+    form = Form(
+        dtype=instance["dtype"],
+        dim=dim,
+        dim_v=dim_v,
+        rows=DECODE_ROWS,
+        keys=128 if max(dim, dim_v) >> narrow <= 64 else 64,
+        stages=1,
+        narrow=narrow,
+        scheduled=True,
+    )
+    return function(instance, arch, form)
 
 
 def head_dims(instance: Instance, widest: tuple[int, int]) -> tuple[int, int]:
-    dim = instance["head_dim"]
+    dim, step = instance["head_dim"], 64 if instance["narrow"] else 32
     dims = {"head_dim": dim, "head_dim_v": instance["head_dim_v"] or dim}
     for (field, value), most in zip(dims.items(), widest, strict=True):
-        if not value or value % 32 or value > most:
-            raise instance.error(field, f"expected a multiple of 32, up to {most}")
+        if not value or value % step or value > most:
+            raise instance.error(field, f"expected a multiple of {step}, up to {most}")
     return dim, dims["head_dim_v"]
 
 
 def attention(
     instance: Instance, arch: str, label: str, default_tile: tuple[int, int], options: bool
 ) -> Kernel:
-    require_16_bits(instance)
-    dtype, (dim, dim_v) = instance["dtype"], head_dims(instance, WIDEST[label])
+    dtype, narrow, serving = instance["dtype"], bool(instance["narrow"]), bool(instance["serving"])
+    if not (narrow and dtype == "fp8"):
+        require_16_bits(instance)
+    if instance["dropout"] and (narrow or serving):
+        raise instance.error("dropout", "narrow and serving kernels have no such form")
+    dim, dim_v = head_dims(instance, WIDEST[label])
     rows, keys = (instance["tile"] or default_tile)[:2]
-    stages = instance["stages"] or (2 if instance["pipeline"] == "qr_async" else 1)
-    shared = tile_bytes(rows, dim) + stages * (tile_bytes(keys, dim) + tile_bytes(keys, dim_v))
-    if shared > BLOCK_BYTES[arch]:
-        problem = f"needs {shared} bytes of shared memory, and {arch} has {BLOCK_BYTES[arch]}"
-        raise instance.error("tile", problem)
-
-    # A warp takes 32 rows if their scores and output fit in its registers, and otherwise 16.
-    warps = 8 if rows == 128 and (options or keys + dim_v > 192) else 4
-    # While one decode block starts or ends, the others keep the memory busy.
-    most = 8 // warps if rows > 16 or dim_v > 128 else 4
-    if (rows, keys, stages) == (64, 64, 1) and not (options or instance["dropout"]):
-        most = 4 if max(dim, dim_v) <= 64 else 3 if max(dim, dim_v) <= 128 else 2
-    resident = max(1, min(MULTIPROCESSOR_BYTES[arch] // (shared + 1280), most))
-    dims = f"d{dim}" if dim == dim_v else f"d{dim}v{dim_v}"
-    name = f"{label}_{dtype}_{dims}_{rows}x{keys}_s{stages}"
-    name += "_options" if options and label != "decode" else ""
-    dropout = bool(instance["dropout"])
-    name += "_dropout" * dropout
-    shape = initialiser(
-        d=dim,
-        dv=dim_v,
+    form = Form(
+        dtype=dtype,
+        dim=dim,
+        dim_v=dim_v,
         rows=rows,
         keys=keys,
-        warps=warps,
-        parts=2 if dim_v > 256 else 1,
-        stages=stages,
-        options=options,
-        dropout=dropout,
+        stages=instance["stages"] or (2 if instance["pipeline"] == "qr_async" else 1),
+        options=options or narrow or serving,
+        dropout=bool(instance["dropout"]),
+        narrow=narrow,
+        scheduled=serving,
     )
-    attend = Function(
-        name=name,
-        header="sm80/forward/kernel.cuh",
-        body=f"sm80::forward::Kernel<{ELEMENTS[dtype]}, sm80::forward::Shape{shape}>",
-        threads=32 * warps,
-        resident_blocks=resident,
-        shared_bytes=shared,
-    )
+    attend = function(instance, arch, form)
+    features = PLAIN_FEATURES + OPTIONS * form.options + ("DROPOUT",) * form.dropout
+    features += narrow_features(dtype) if narrow else ("WIDE_OUT",) * form.options
     return Kernel(
-        name=f"{arch}_{name}",
+        name=f"{arch}_{form.name(dtype)}",
         dtype=dtype,
-        dtypes=attention_dtypes(dtype),
+        dtypes=over_narrow_caches(dtype, EIGHT_BITS) if narrow else attention_dtypes(dtype, form.options),
         head_dim=dim,
         head_dim_v=dim_v,
         tile=(rows, keys, dim),
-        pipeline="qr" if stages == 1 else "qr_async",
-        functions=(attend, combine(dtype)),
-        features=FEATURES + OPTIONS * options + ("DROPOUT",) * dropout,
+        pipeline="qr" if form.stages == 1 else "qr_async",
+        functions=(*PLAN_AND_JOIN, attend, scheduled_decode(instance, arch, dim, dim_v, narrow))
+        if serving
+        else (attend, combine(dtype)),
+        features=features + ("BATCH_INVARIANT",) * serving,
+        variant="serving" * serving,
     )
 
 
@@ -112,6 +192,12 @@ def decode(instance: Instance, arch: str) -> Kernel:
 
 
 RECIPES = [
-    Recipe(family="sm80", op="attention", kernel=many_rows),
-    Recipe(family="decode", op="attention", kernel=decode, refuses=("dropout",)),
+    Recipe(family="sm80", op="attention", kernel=many_rows, special_forms=("narrow", "serving")),
+    Recipe(
+        family="decode",
+        op="attention",
+        kernel=decode,
+        refuses=("dropout",),
+        special_forms=("narrow",),
+    ),
 ]

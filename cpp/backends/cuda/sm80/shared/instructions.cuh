@@ -13,6 +13,19 @@ FMHA_DEVICE void copy_async(uint32_t to, const void* from, bool wanted) {
       "l"(from), "r"(uint32_t{wanted}));
 }
 
+// Likewise for 4 bytes.
+FMHA_DEVICE void copy_word_async(uint32_t to, const void* from, bool wanted) {
+  asm volatile(
+      "{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0;\n"
+      "cp.async.ca.shared.global [%0], [%1], 4, ignore; }" ::"r"(to),
+      "l"(from), "r"(uint32_t{wanted}));
+}
+
+FMHA_DEVICE void store_piece(uint32_t to, uint4 x) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(x.x), "r"(x.y), "r"(x.z),
+               "r"(x.w));
+}
+
 // Only a hint: the L2 cache stays coherent with whatever is written there later.
 FMHA_DEVICE void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

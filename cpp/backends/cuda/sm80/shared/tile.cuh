@@ -65,15 +65,30 @@ struct Tile {
     }
   }
 
+  // Rows `first_row + 16 n` on, and 16 columns from 16 * step.
+  FMHA_DEVICE void load_right(uint32_t (&right)[4], int first_row, int n, int step) const {
+    const int own_row = first_row + lane() % 8 + lane() / 16 * 8;
+    load_matrices(right, at(own_row, lane() / 8 % 2, 16 * n, 2 * step));
+  }
+
+  // Rows `first_row + 16 * step` on, and 16 columns from `column + 16 n`. `column` is a multiple
+  // of kWidth.
+  template <int kWidth>
+  FMHA_DEVICE void load_transposed_right(uint32_t (&right)[4], int first_row, int step,
+                                         unsigned column, int n) const {
+    const Tile from{address + column / 64 * kRows * 128};
+    const int own_piece = lane() / 16 + (kWidth < 64 ? column % 64 / 8 : 0);
+    load_transposed_matrices(right, from.at(first_row + lane() % 16, own_piece, 16 * step, 2 * n));
+  }
+
   // sum += left * transpose(this[first_row : first_row + 2 N, 16 * step : 16 * step + 16])
   template <class T, int M, int N>
   FMHA_DEVICE void multiply_transposed(float (&sum)[M][N], const uint32_t (&left)[M][4],
                                        int first_row, int step) const {
-    const int own_row = first_row + lane() % 8 + lane() / 16 * 8;
 #pragma unroll
     for (int n = 0; n < N / 8; ++n) {
       uint32_t right[4];
-      load_matrices(right, at(own_row, lane() / 8 % 2, 16 * n, 2 * step));
+      load_right(right, first_row, n, step);
       accumulate<T>(sum, n, left, right);
     }
   }
@@ -83,13 +98,10 @@ struct Tile {
   template <class T, int M, int N>
   FMHA_DEVICE void multiply(float (&sum)[M][N], const uint32_t (&left)[M][4], int first_row,
                             int step, unsigned column = 0) const {
-    const Tile from{address + column / 64 * kRows * 128};
-    const int own_piece = lane() / 16 + (N < 32 ? column % 64 / 8 : 0);
 #pragma unroll
     for (int n = 0; n < N / 8; ++n) {
       uint32_t right[4];
-      load_transposed_matrices(right,
-                               from.at(first_row + lane() % 16, own_piece, 16 * step, 2 * n));
+      load_transposed_right<2 * N>(right, first_row, step, column, n);
       accumulate<T>(sum, n, left, right);
     }
   }

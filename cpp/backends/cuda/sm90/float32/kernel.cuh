@@ -50,7 +50,7 @@ class Kernel {
     extern __shared__ __align__(1024) uint8_t memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int sharers = kSpreads ? __clusterSizeInBlocks() : 1;
-    if (!split_kv::claim_work<float>(params, shared.work, [] {}, sharers)) return;
+    if (!split_kv::claim_work(params, shared.work, [] {}, sharers)) return;
     split_kv::trim_to_mask(params, shared.work);
     Kernel block(params, shared);
     block.prepare();

@@ -8,17 +8,23 @@
 
 namespace fmha::cuda::sm90::forward {
 
-// Calls `body(i, index)` for the thread's rows that the job has, with their places among the
-// splits' results.
+template <class L>
+FMHA_DEVICE bool is_split(const Job& job) {
+  return L::kScheduled ? job.splits > 1 : L::kSplits;
+}
+
+// Calls `body(i, row)` for the thread's rows that the job has.
 template <class Body>
-FMHA_DEVICE void for_partial_rows(const Params& params, const Job& job, int row, Body body) {
-  const Problem& p = params.problem;
-  const int own = row + first_row();
-  const uint32_t line = (job.sequence * int(p.q.shape[1]) + job.head) * int(p.max_q_len) + own;
+FMHA_DEVICE void for_own_rows(const Job& job, int row, Body body) {
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    if (own + 8 * i < job.end_row) body(i, (line + 8 * i) * params.splits.value + job.split);
+    const int own = row + first_row() + 8 * i;
+    if (own < job.end_row) body(i, own);
   }
+}
+
+FMHA_DEVICE uint32_t partial_index(const Job& job, int row) {
+  return job.first_partial + row * job.splits;
 }
 
 // Writes the LSE, and gives the factors that turn the accumulator into the output. Both blocks of
@@ -31,10 +37,11 @@ FMHA_DEVICE void close_softmax(const Softmax& softmax, const Params& params, con
   const float sums[2] = {softmax.sum(0), softmax.sum(1)};
 #pragma unroll
   for (int i = 0; i < 2; ++i) factors[i] = Closer::plain_factor(sums[i]);
-  if constexpr (L::kSplits) {
-    return for_partial_rows(params, job, row, [&](int i, uint32_t index) {
+  if (is_split<L>(job)) {
+    factors[0] = factors[1] = 1;
+    return for_own_rows(job, row, [&](int i, int own) {
       auto* to = static_cast<PartialSoftmax<float>*>(params.partial_softmax);
-      if (first_column() == 0) to[index] = {softmax.reference(i), sums[i]};
+      if (first_column() == 0) to[partial_index(job, own)] = {softmax.reference(i), sums[i]};
     });
   }
   if (!Closer::is_needed(p)) return;
@@ -62,14 +69,18 @@ FMHA_DEVICE bool values_were_finite(const float (&o)[N]) {
   return __all_sync(kAllLanes, isfinite(total));
 }
 
+// To the results of a split, or to a float32 output.
 template <class L>
-FMHA_DEVICE void write_partial(const float (&o)[L::kDv / 2], const Params& params, const Job& job,
-                               int row) {
-  const int channels = params.problem.out.shape[3];
-  const int channel = L::first_channel(L::kDv) + first_column();
-  for_partial_rows(params, job, row, [&](int half, uint32_t index) {
-    float* to = params.partial_out + (index * channels + channel);
-    store_floats<L::kAligned>(o, half, to, channels - channel);
+FMHA_DEVICE void write_floats(const float (&o)[L::kDv / 2], const Params& params, const Job& job,
+                              int row) {
+  const fmha_tensor& out = params.problem.out;
+  const int channels = out.shape[3], channel = L::first_channel(L::kDv) + first_column();
+  for_own_rows(job, row, [&](int half, int own) {
+    const Rows rows = query_rows(params.problem, job, own);
+    float* to = is_split<L>(job)
+                    ? params.partial_out + uint64_t{partial_index(job, own)} * uint32_t(channels)
+                    : static_cast<float*>(out.data) + offset_of(out, rows.batch, rows.head, rows.first);
+    store_floats<L::kAligned>(o, half, to + channel, channels - channel);
   });
 }
 
@@ -87,10 +98,13 @@ FMHA_DEVICE void store_output(const float (&o)[L::kDv / 2], const Params& params
 template <class L>
 FMHA_DEVICE void write_output(float (&o)[L::kDv / 2], const float (&factors)[2],
                               const Params& params, const Job& job, int row, uint32_t staging) {
-  using T = typename L::T;
-  if constexpr (L::kSplits) return write_partial<L>(o, params, job, row);
+  using T = typename L::Out;
+  if constexpr (L::kSplits && !L::kScheduled) return write_floats<L>(o, params, job, row);
   const bool saturates = kMeansCanOverflow<T> && values_were_finite(o);
   scale_rows(o, factors);
+  if (L::kScheduled && (is_split<L>(job) || params.problem.out.dtype == FMHA_FLOAT32)) {
+    return write_floats<L>(o, params, job, row);
+  }
   const Rows rows = query_rows(params.problem, job, row);
   if (saturates) [[likely]] {
     store_output<L, pack_finite_float16>(o, params, rows, staging);

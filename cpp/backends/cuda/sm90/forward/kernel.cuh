@@ -3,9 +3,11 @@
 
 #include "device/overlap.cuh"
 #include "device/padding.cuh"
+#include "sm90/forward/fp8_loop.cuh"
 #include "sm90/forward/loader.cuh"
 #include "sm90/forward/main_loop.cuh"
 #include "sm90/forward/scheduler.cuh"
+#include "sm90/forward/transposer.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -21,7 +23,11 @@ FMHA_DEVICE void set_up(const Params& params, typename L::Shared& shared) {
       for (Barrier& barrier : shared.collected) barrier.init(1);
     }
     if constexpr (L::kCopiesBias) shared.bias_ring.init(arrivals_of(4 * L::kGroups));
-    shared.ring.init(arrivals_of(4 * L::kGroups), L::kAligned ? arrivals_of(1) : 32 * L::kLoaders);
+    if constexpr (L::kFp8) {
+      for (Barrier& barrier : shared.turned) barrier.init(arrivals_of(kTransposers));
+    }
+    shared.ring.init(arrivals_of(4 * L::kGroups),
+                     L::kByEngine ? arrivals_of(L::kLoaders) : 32 * L::kLoaders);
   } else if (L::kAligned && threadIdx.x == 32) {
     prefetch_map(params.q);
     prefetch_map(params.k);
@@ -37,7 +43,7 @@ struct Kernel {
   using L = Layout<T, kShape>;
   static constexpr int kSharedBytes = sizeof(typename L::Shared);
   // The first warpgroup gives its registers to the consumers.
-  static constexpr int kKept = L::kGroups != 2 ? 32 : L::kAligned ? 40 : 72;
+  static constexpr int kKept = L::kGroups != 2 ? 32 : L::kByRows ? 56 : L::kAligned ? 40 : 72;
   static constexpr int kGrown = L::kGroups != 2 ? 160 : 252 - kKept / 2;
 
   static FMHA_DEVICE void run(const Params& params) {
@@ -51,16 +57,18 @@ struct Kernel {
     if (warp < 4) {
       if constexpr (L::kGroups > 1) shrink_registers<kKept>();
       if (warp == 1) {
-        schedule<L>(params, shared);
+        hand_out_jobs<L>(params, shared);
         if constexpr (!L::kAligned) clear_padding<T>(params.problem, blockIdx.x, gridDim.x);
-      } else if (warp == 0 || !L::kAligned) {
-        Loader<L>(params, shared, L::kAligned ? 0 : max(warp - 1, 0)).run();
-      } else {
+      } else if (warp <= L::kLoaders) {
+        Loader<L>(params, shared, L::kLoaders == 1 ? 0 : max(warp - 1, 0)).run();
+      } else if constexpr (L::kFp8) {
+        transpose_values<L>(shared, warp - 2);
+      } else if constexpr (L::kAligned && !L::kScheduled) {
         clear_padding<T>(params.problem, 2 * blockIdx.x + warp - 2, 2 * gridDim.x);
       }
     } else {
       if constexpr (L::kGroups > 1) grow_registers<kGrown>();
-      Consumer<L>(params, shared, warp - 4).run();
+      std::conditional_t<L::kFp8, Fp8Consumer<L>, Consumer<L>>(params, shared, warp - 4).run();
     }
     // The other block may still arrive at this one's barriers.
     if constexpr (L::kBlocks > 1) sync_cluster();

@@ -1,12 +1,10 @@
 // Choosing and launching the Hopper attention kernels.
-#include "split_kv/launch.hpp"
+#include "sm90/forward/launch.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "sm90/forward/bias_map.hpp"
-#include "sm90/forward/pace.hpp"
-#include "sm90/forward/params.hpp"
+#include "split_kv/launch.hpp"
 
 namespace fmha::cuda::sm90::forward {
 namespace {
@@ -21,18 +19,11 @@ constexpr int64_t kMostSplitRows = 1 << 15;
 // Beyond these, a slope in the units of a product could leave float32's range.
 constexpr double kLeastAlibiScale = 1e-8, kGreatestAlibiScale = 1e8;
 
-int tile_rows(const fmha_kernel* kernel) { return kernel->tile[0]; }
-int tile_keys(const fmha_kernel* kernel) { return kernel->tile[1]; }
-
 // No fewer than the runs of rows that there are.
 int64_t run_limit(const fmha_attention& a, int job_rows) {
   int64_t runs = a.sequences * ceil_div(a.max_q_len, job_rows);
   if (present(a.seqstart_q)) runs = std::min(runs, a.q.shape[2] / job_rows + a.sequences);
   return runs * a.q.shape[1];
-}
-
-int box_rows(const fmha_attention& a, int keys) {
-  return present(a.page_table) ? std::gcd(a.k.shape[2], keys) : keys;
 }
 
 // For a kernel that always applies one option.
@@ -64,39 +55,9 @@ int32_t accept_counts(const fmha_kernel* kernel, const fmha_attention& a, fmha_m
   return 1;
 }
 
-Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
-  Load load = load_of(o, 1, tile_rows(kernel), tile_keys(kernel));
-  const Pace pace = pace_of(kernel, o, load.rows, copies);
-  const int workers = o.multiprocessors / blocks_of(kernel);
-  // The splits' results have room for the longest sequence in each one's place.
-  const float partial_bytes = 4.f * o.sequences * o.heads * o.longest * o.dv;
-  load.bytes /= blocks_of(kernel);
-  load.partial_bytes = partial_bytes / blocks_of(kernel);
-  // A mask may leave many splits nothing to do, so there must be more of them.
-  Load expected = load;
-  if (o.features & FMHA_MASK) expected.mean_steps /= 2;
-  int splits = quickest_division(expected, pace, workers).splits;
-  if (splits * partial_bytes > kMostPartialBytes || o.longest > kMostSplitRows) splits = 1;
-  return {splits, time_of(load, pace, workers, splits)};
-}
-
 template <Copies kCopies>
 float estimate(const fmha_kernel* kernel, const Outline& o) {
   return divide(kernel, o, kCopies).time * (o.dv > kMostValueChannels ? 2 : 1);
-}
-
-fmha_status describe_rows(const fmha_kernel* kernel, const fmha_attention& a, Copies copies,
-                          Params& params, fmha_message* error) {
-  if (copies == Copies::kByWarps) {
-    params = {};
-    params.piece_bytes = {piece_bytes(a.q), piece_bytes(a.k), piece_bytes(a.v), piece_bytes(a.out)};
-    return FMHA_OK;
-  }
-  const int key_rows = box_rows(a, tile_keys(kernel));
-  FMHA_TRY(map_rows(a.q, 64, params.q, error, kernel->tile[2]));
-  FMHA_TRY(map_rows(a.k, key_rows, params.k, error, kernel->tile[2]));
-  FMHA_TRY(map_rows(a.v, key_rows, params.v, error));
-  return map_rows(a.out, 16, params.out, error);
 }
 
 fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies copies,
@@ -160,18 +121,54 @@ fmha_status in_slices_of_values(const fmha_kernel* kernel, const fmha_problem& p
 
 }  // namespace
 
-int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_device_info* device,
-             fmha_message* why) {
-  const fmha_attention& a = problem->attention;
+int32_t accept(const fmha_kernel* kernel, const fmha_problem& problem, fmha_message* why) {
   const auto mappable = [&](const char* name, const fmha_tensor& t) {
     return accept_aligned(name, t, why) && accept_mappable(name, t, why);
   };
-  if (!accept_options(kernel, *problem, why) || !accept_all_with_channels(a, mappable)) return 0;
-  if (box_rows(a, tile_keys(kernel)) < kSmallestBox) {
-    return FMHA_DECLINE(why, "the page size, %d, is not a multiple of %d", int(a.k.shape[2]),
-                        kSmallestBox);
+  return accept_options(kernel, problem, why) &&
+         accept_all_with_channels(problem.attention, mappable) &&
+         accept_counts(kernel, problem.attention, why);
+}
+
+int32_t accept_page_size(const fmha_kernel* kernel, const fmha_attention& a, fmha_message* why) {
+  if (box_rows(page_size_of(a), tile_keys(kernel)) >= kSmallestBox) return 1;
+  return FMHA_DECLINE(why, "the page size, %d, is not a multiple of %d", page_size_of(a),
+                      kSmallestBox);
+}
+
+Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
+  Load load = load_of(o, 1, tile_rows(kernel), tile_keys(kernel));
+  const Pace pace = pace_of(kernel, o, load.rows, copies);
+  const int workers = o.multiprocessors / blocks_of(kernel);
+  // The splits' results have room for the longest sequence in each one's place.
+  const float partial_bytes = 4.f * o.sequences * o.heads * o.longest * o.dv;
+  load.bytes /= blocks_of(kernel);
+  load.partial_bytes = partial_bytes / blocks_of(kernel);
+  // A mask may leave many splits nothing to do, so there must be more of them.
+  Load expected = load;
+  if (o.features & FMHA_MASK) expected.mean_steps /= 2;
+  int splits = quickest_division(expected, pace, workers).splits;
+  if (splits * partial_bytes > kMostPartialBytes || o.longest > kMostSplitRows) splits = 1;
+  return {splits, time_of(load, pace, workers, splits)};
+}
+
+fmha_status describe_rows(const fmha_kernel* kernel, const fmha_attention& a, Copies copies,
+                          Params& params, fmha_message* error) {
+  if (copies == Copies::kByWarps) {
+    params = {};
+    params.piece_bytes = {piece_bytes(a.q), piece_bytes(a.k), piece_bytes(a.v), piece_bytes(a.out)};
+    return FMHA_OK;
   }
-  if (!accept_counts(kernel, a, why)) return 0;
+  const int key_rows = box_rows(page_size_of(a), tile_keys(kernel));
+  FMHA_TRY(map_rows(a.q, 64, params.q, error, kernel->tile[2]));
+  FMHA_TRY(map_rows(a.k, key_rows, params.k, error, kernel->tile[2]));
+  FMHA_TRY(map_rows(a.v, key_rows, params.v, error));
+  return map_rows(a.out, 16, params.out, error);
+}
+
+int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_device_info* device,
+             fmha_message* why) {
+  if (!accept(kernel, *problem, why) || !accept_page_size(kernel, problem->attention, why)) return 0;
   return rate_by(estimate<Copies::kByEngine>, kernel, *problem, device);
 }
 

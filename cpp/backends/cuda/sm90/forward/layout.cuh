@@ -14,7 +14,9 @@ namespace fmha::cuda::sm90::forward {
 struct alignas(16) Job {
   int sequence, head, first_row, end_row;  // no rows: there are no more jobs
   int q_start, k_start, kv_len, diagonal;
-  int split;
+  int split, splits;
+  uint32_t first_partial;    // of row 0
+  float scale, value_scale;  // in an fp8 kernel
 };
 
 // What one warpgroup is to do with a tile of keys.
@@ -53,13 +55,18 @@ struct Shape {
   Options options;
   bool dropout;
   bool splits;   // if so, it leaves its results to be combined
+  bool scheduled;  // then only for the jobs that are split: see schedule/queue.hpp
+  bool by_rows;  // warps copy aligned keys and values, so that pages may have any size
   bool aligned;  // if not, warps copy the rows in place of the copy engine
 };
 
 template <class Element, Shape kShape>
 struct Layout {
   using T = Element;
-  static constexpr int kD = kShape.d, kDv = kShape.dv, kGroups = kShape.groups;
+  static constexpr bool kFp8 = sizeof(T) == 1;
+  using Out = std::conditional_t<kFp8, BFloat16, T>;
+  // The channels of q and k, and those in shared memory, count in units of 16 bits.
+  static constexpr int kD = kShape.d >> kFp8, kDv = kShape.dv, kGroups = kShape.groups;
   static constexpr int kKeys = kShape.keys, kDepth = kShape.depth, kSlots = kShape.slots;
   static constexpr int kStaged = kShape.staged, kEarlyScores = kShape.early_scores;
   static constexpr bool kQInRegisters = kShape.q_in_registers;
@@ -70,11 +77,14 @@ struct Layout {
   static constexpr bool kHasBias = kAllOptions || kCopiesBias;
   static constexpr bool kHasMask = kOptions != Options::kAlibi;
   static constexpr bool kDropout = kShape.dropout, kAligned = kShape.aligned;
-  static constexpr bool kSplits = kShape.splits;
-  static constexpr int kBlocks = kShape.blocks, kLoaders = kAligned ? 1 : 3;
+  static constexpr bool kSplits = kShape.splits, kScheduled = kShape.scheduled;
+  static constexpr bool kByRows = kShape.by_rows, kByEngine = kAligned && !kByRows;
+  static constexpr int kBlocks = kShape.blocks;
+  // Each copy takes a warp some time to start, so small pages need several.
+  static constexpr int kLoaders = kByRows ? 2 : !kAligned || (kScheduled && !kFp8) ? 3 : 1;
   // Shared memory holds whole panels, of which the products may use a part.
   static constexpr int kHeldD = (kD + kDepth - 1) / kDepth * kDepth;
-  static constexpr int kHeldDv = (kDv + kPanelChannels - 1) / kPanelChannels * kPanelChannels;
+  static constexpr int kHeldDv = ((kDv >> kFp8) + kPanelChannels - 1) / kPanelChannels * kPanelChannels;
   static constexpr int kSlotBytes = 2 * kKeys * (kHeldD > kHeldDv ? kHeldD : kHeldDv);
   static constexpr int kStagingBytes = kShape.staging_bytes;
   static_assert(kSlots <= kJobsKept / 2);
@@ -96,6 +106,7 @@ struct Layout {
     Barrier q_filled[kGroups], q_drained[kGroups];
     Barrier job_wanted, job_ready;
     Barrier delivered[4 * kGroups], collected[4 * kGroups];  // see exchange.cuh
+    Barrier turned[kSlots / 2];                              // see transposer.cuh
   };
 
   // Of those that this block takes, if it takes `channels`.

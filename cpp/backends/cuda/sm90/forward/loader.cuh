@@ -4,12 +4,12 @@
 #include "device/chains.cuh"
 #include "sm90/forward/bias.cuh"
 #include "sm90/forward/tiles.cuh"
-#include "sm90/shared/gather.cuh"
+#include "sm90/shared/pages.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
-// A tile comes in pieces of one box, each within a page. Each lane copies one piece. Unaligned
-// rows take several such warps, which go through the same steps and share each tile's rows.
+// A tile comes in pieces of one box, each within a page, or of one row. Each lane finds its own.
+// Where there are several such warps, they go through the same steps and share each tile's rows.
 template <class L>
 class Loader {
  public:
@@ -17,19 +17,27 @@ class Loader {
       : params_(params),
         shared_(shared),
         warp_(warp),
-        piece_row_(L::kAligned ? lane() * params.k.box_rows : 0) {}
+        piece_row_(L::kByRows     ? warp * 32 * kOwnPieces + lane()
+                   : L::kAligned ? (lane() * L::kLoaders + warp) * params.k.box_rows
+                                 : 0) {}
 
   FMHA_DEVICE void run() {
     for (uint32_t number = 0;; ++number) {
       shared_.job_ready.wait(number);
       const Job& job = shared_.jobs[number % kJobsKept];
-      if (job.end_row == 0) return step(job, kFirst | kStop, nothing());
+      if (job.end_row == 0) return step(job, kFirst | kStop, {});
       run_job(job);
     }
   }
 
  private:
-  static FMHA_DEVICE Rows nothing() { return {-1, 0, 0, 0}; }
+  static constexpr int kOwnPieces = L::kByRows ? L::kKeys / (32 * L::kLoaders) : 1;
+  struct Pieces {
+    Rows at[kOwnPieces] = {{-1, 0, 0, 0}};
+
+    FMHA_DEVICE bool any() const { return at[0].batch >= 0; }
+  };
+
   // The next job is asked for this many tiles before the end, to hide the time it takes to come.
   static constexpr int kNotice = 2;
 
@@ -48,7 +56,8 @@ class Loader {
       step(job,
            any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
                : kFirst | kLast,
-           any ? piece_of(job, kv_head, tile * L::kKeys + piece_row_, tiles.first_key) : nothing());
+           any ? pieces_of({job.sequence, kv_head, job.k_start, {tiles.first_key, job.kv_len}}, tile)
+               : Pieces{});
       if (last) return;
       tile = next;
     }
@@ -61,53 +70,54 @@ class Loader {
     return last ? kLast | earlier : step % kChain == 0 ? kSetAside | earlier : 0;
   }
 
-  FMHA_DEVICE Rows piece_of(const Job& job, int head, int key, int first_key) const {
-    const Problem& p = params_.problem;
-    if (!L::kAligned || !present(p.page_table)) {
-      return {present(p.seqstart_k) ? 0 : job.sequence, head, job.k_start + key, job.kv_len - key};
+  FMHA_DEVICE Pieces pieces_of(const KeyRun& run, int tile) const {
+    const int key = tile * L::kKeys + piece_row_, rows = L::kByRows ? 1 : params_.k.box_rows;
+    Pieces pieces;
+#pragma unroll
+    for (int i = 0; i < kOwnPieces; ++i) {
+      pieces.at[i] = L::kByRows || piece_row_ < L::kKeys
+                         ? box_of<L::kAligned>(params_.problem, run, key + 32 * i, rows)
+                         : Rows{};
     }
-    // Pages left of the window may be anyone's.
-    if (piece_row_ >= L::kKeys || key >= job.kv_len || key + params_.k.box_rows <= first_key)
-      return {};
-    const uint32_t page_size = p.k.shape[2];
-    return {int(page_of(p, job.sequence, key / page_size)), head, int(key % page_size),
-            job.kv_len - key};
+    return pieces;
   }
 
-  FMHA_DEVICE void step(const Job& job, uint32_t order, Rows piece) {
-    const auto k_slot = cursor_.advance();
-    shared_.ring.wait_until_free(k_slot);
-    if (warp_ == 0 && lane() < L::kGroups) shared_.steps[k_slot.slot][lane()] = order;
-    if constexpr (L::kAligned) {
-      fill<L::kHeldD, L::kDepth>(k_slot.slot, params_.k, piece, L::first_channel(L::kD));
+  FMHA_DEVICE void step(const Job& job, uint32_t order, const Pieces& pieces) {
+    const Problem& p = params_.problem;
+    const int k_slot = claim_slot(order, true);
+    if constexpr (L::kByEngine) {
+      fill<L::kHeldD, L::kDepth>(k_slot, params_.k, pieces, L::first_channel(L::kD));
     } else {
-      gather<L::kHeldD>(k_slot.slot, params_.problem.k, params_.piece_bytes.k, piece,
-                        L::first_channel(L::kD));
+      gather<L::kHeldD>(k_slot, p.k, params_.piece_bytes.k, pieces, L::first_channel(L::kD));
     }
 
-    const auto v_slot = cursor_.advance();
-    shared_.ring.wait_until_free(v_slot);
-    if constexpr (L::kAligned) {
-      fill<L::kHeldDv, kPanelChannels>(v_slot.slot, params_.v, previous_, L::first_channel(L::kDv));
+    const int v_slot = claim_slot(order, L::kFp8);
+    if constexpr (L::kByEngine) {
+      fill<L::kHeldDv, kPanelChannels>(v_slot, params_.v, previous_, L::first_channel(L::kDv));
     } else {
-      gather<L::kHeldDv>(v_slot.slot, params_.problem.v, params_.piece_bytes.v, previous_,
-                         L::first_channel(L::kDv));
+      gather<L::kHeldDv>(v_slot, p.v, params_.piece_bytes.v, previous_, L::first_channel(L::kDv));
     }
-    previous_ = piece;
+    previous_ = pieces;
     if constexpr (L::kCopiesBias)
       load_bias<L>(params_, shared_, bias_cursor_.advance(), job, order);
   }
 
+  FMHA_DEVICE int claim_slot(uint32_t order, bool posts_order) {
+    const auto at = cursor_.advance();
+    shared_.ring.wait_until_free(at);
+    if (posts_order && warp_ == 0 && lane() < L::kGroups) shared_.steps[at.slot][lane()] = order;
+    return at.slot;
+  }
+
   template <int kChannels, int kPanel>
-  FMHA_DEVICE void fill(int slot, const RowMap& map, Rows piece, int first_channel) {
+  FMHA_DEVICE void fill(int slot, const RowMap& map, const Pieces& pieces, int first_channel) {
     Barrier& filled = shared_.ring.filled[slot];
-    const bool any = piece.batch != nothing().batch;
     __syncwarp();
-    if (lane() == 0) filled.arrive_expecting(any ? 2 * L::kKeys * kChannels : 0);
+    if (lane() == 0) filled.arrive_expecting(pieces.any() && warp_ == 0 ? 2 * L::kKeys * kChannels : 0);
     if (kEveryLaneArrives && lane() > 0) filled.arrive();
-    if (any && piece_row_ < L::kKeys) {
+    if (pieces.any() && piece_row_ < L::kKeys) {
       const uint32_t to = shared_address(shared_.tiles[slot]) + 2 * piece_row_ * kPanel;
-      const Coordinates at(map, piece);
+      const Coordinates at(map, pieces.at[0]);
 #pragma unroll
       for (int channel = 0; channel < kChannels; channel += kPanel) {
         load_panel(map, at, first_channel + channel, to + 2 * L::kKeys * channel, filled);
@@ -117,12 +127,19 @@ class Loader {
   }
 
   template <int kChannels>
-  FMHA_DEVICE void gather(int slot, const fmha_tensor& t, int piece_bytes, Rows rows,
+  FMHA_DEVICE void gather(int slot, const fmha_tensor& t, int piece_bytes, const Pieces& pieces,
                           int first_channel) {
-    if (rows.batch != nothing().batch) {
-      LooseRows(t, piece_bytes, rows, first_channel)
-          .load<L::kKeys, kChannels / kPanelChannels>(shared_address(shared_.tiles[slot]),
-                                                      {warp_, L::kLoaders});
+    constexpr int kPanels = kChannels / kPanelChannels;
+    const uint32_t to = shared_address(shared_.tiles[slot]);
+    if (L::kByRows && pieces.any()) {
+#pragma unroll
+      for (int i = 0; i < kOwnPieces; ++i) {
+        gather_rows<32, L::kKeys, kPanels>(to + 32 * (warp_ * kOwnPieces + i) * kPanelRowBytes,
+                                           first_row_of(t, pieces.at[i]), 0, t.shape[3]);
+      }
+    } else if (pieces.any()) {
+      LooseRows(t, piece_bytes, pieces.at[0], first_channel)
+          .load<L::kKeys, kPanels>(to, {warp_, L::kLoaders});
     }
     arrive_when_loaded(shared_.ring.filled[slot]);
   }
@@ -132,7 +149,7 @@ class Loader {
   const int warp_, piece_row_;
   Cursor<L::kSlots> cursor_;
   Cursor<kBiasSlots> bias_cursor_;
-  Rows previous_ = nothing();
+  Pieces previous_;
 };
 
 }  // namespace fmha::cuda::sm90::forward

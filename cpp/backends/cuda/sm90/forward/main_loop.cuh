@@ -122,13 +122,13 @@ class Consumer {
     const Slot v_slot = cursor_.advance();
     float s[kScores];
 
-    if constexpr (!L::kAligned) {
+    if constexpr (!L::kByEngine) {
       shared_.ring.wait_until_filled(v_slot);
       fence_shared_for_copies();
     }
     turns_.wait();
     if (kKind.scores) start_scores(s);
-    if constexpr (L::kAligned) shared_.ring.wait_until_filled(v_slot);
+    if constexpr (L::kByEngine) shared_.ring.wait_until_filled(v_slot);
     if (kKind.values) start_values(v_slot);
     turns_.pass();
 

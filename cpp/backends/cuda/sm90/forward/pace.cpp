@@ -1,12 +1,16 @@
 #include "sm90/forward/pace.hpp"
 
+#include "sm90/shared/row_map.hpp"
+
 namespace fmha::cuda::sm90::forward {
 
 Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies copies) {
   const bool is_pair = blocks_of(kernel) > 1, by_warps = copies == Copies::kByWarps;
   const bool has_options = has_all_options(kernel);
   const int value_channels = std::min(kernel->head_dim_v, kMostValueChannels);
-  const float channels = (kernel->head_dim + value_channels) / blocks_of(kernel);
+  // In fp8, two channels take as long as one.
+  const float channels =
+      (kernel->head_dim + value_channels) / blocks_of(kernel) * element_size(kernel->dtype) / 2;
   const float groups = (int(rows) + 63) / 64, idle_groups = kernel->tile[0] / 64 - groups;
 
   // For one key, by 64 rows.
@@ -26,6 +30,11 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies cop
   // A warpgroup that is alone has nobody to hide its softmax.
   const float busy = groups * (softmax + products), alone = 3.2f * softmax + products;
   float step = 320 + kernel->tile[1] * std::max({busy, alone, copying});
+  if (copies == Copies::kByEngine) {
+    const float boxes = channels / kernel->tile[2] * kernel->tile[1] / box_rows(o.page_size, kernel->tile[1]);
+    step = std::max(step, 85 * boxes);
+  }
+  if (copies == Copies::kByRows) step *= 1.1f;
   if (kernel->tile[2] < 64) step *= 1.02f;
   if (!loads_ahead(kernel)) step *= 1.6f;
   const bool aligns_bias = copies_bias(kernel) && o.loose_bias_bytes > 0;

@@ -11,7 +11,12 @@ inline int blocks_of(const fmha_kernel* kernel) { return kernel->head_dim > 256 
 // No more fit a pair's registers. Wider values take a second launch, which repeats the scores.
 constexpr int kMostValueChannels = 512;
 
-enum class Copies { kByEngine, kByWarps };
+enum class Copies {
+  kByEngine,
+  kByThreeWarps,  // by the engine too, but three warps start them
+  kByRows,        // by warps, of aligned keys and values
+  kByWarps        // of everything, in small pieces
+};
 
 inline bool has_all_options(const fmha_kernel* kernel) {
   return kernel->features & FMHA_BIAS && kernel->features & FMHA_SOFTCAP;

@@ -3,6 +3,7 @@
 
 #include "device/divisor.hpp"
 #include "device/problem.hpp"
+#include "schedule/queue.hpp"
 #include "sm90/shared/packed_mask.hpp"
 #include "sm90/shared/row_map.hpp"
 #include "sm90/shared/tickets.hpp"
@@ -16,6 +17,7 @@ struct Params {
   PackedMask mask;
   Tickets* tickets;  // null if each block has one job at most
   int32_t job_limit;
+  schedule::Queue queue;  // in place of those two and `splits`, in a scheduled kernel
   int32_t runs_at_once;  // of query rows, on the whole card
   // Jobs that share the keys of one run. Their results lie by [sequence, head, row, split].
   Divisor splits;

@@ -12,16 +12,14 @@ from records import (
     initialiser,
     require_16_bits,
 )
+from schedule.functions import PLAN_AND_JOIN
+from sm80.forward.recipe import scheduled_decode
 from sm90.shared.parts import BARRIER_BYTES, PACK_MASK, STAGED_PANEL_BYTES, TILE_BYTES
-from split_kv.functions import combine
+from split_kv.functions import PLAIN_FEATURES, combine
 
 MOST_SLOTS = 8
 GENERATOR_REGISTERS = 16
 LOADER_REGISTERS = 16  # that the consumers give up where warps copy the rows
-FEATURES = (
-    *("BATCH_MODE", "GROUP_MODE", "EFF_LENS"),
-    *("CAUSAL", "WINDOW", "Q_OFFSET", "SINKS", "LSE"),
-)
 # The head dims of one block, and those that a pair shares.
 NARROW, WIDE = (32, 64, 80, 96, 128, 192, 256), (384, 512, 576)
 MOST_VALUE_CHANNELS = 512  # in one launch, as in pace.hpp
@@ -77,6 +75,8 @@ def sizes_of(instance: Instance) -> Sizes:
     is_plain = not (instance["options"] or instance["dropout"] or instance["unaligned"])
     best_rows = 192 if max(d, dv) <= 64 and is_plain else 128
     best_keys = 128 if max(d, dv) <= 128 else 96 if d + dv <= 320 else 64
+    if instance["dtype"] == "fp8":
+        best_keys = 128
     has_half_panels = blocks > 1 and d % 64 and not instance["unaligned"]
     best = (best_rows, best_keys, 32 if has_half_panels else 64)
     rows, keys, depth = tile = instance["tile"] or best
@@ -92,9 +92,11 @@ def sizes_of(instance: Instance) -> Sizes:
     return Sizes(blocks, d, dv, rows, keys, depth)
 
 
-def spend_registers(instance: Instance) -> tuple[int, bool]:
+def spend_registers(instance: Instance, by_rows: bool) -> tuple[int, bool]:
     """What is left beside o, s and p goes to early scores, and then to q."""
     _, d, dv, rows, keys, depth = sizes_of(instance)
+    if instance["dtype"] == "fp8":
+        return (instance["stages"] or 1) - 1, False
     spare = (128 if rows == 192 else 208) - dv // 2 - 3 * keys // 4
     if spare < 0:
         raise instance.error("tile", f"with head_dim_v = {dv} it does not fit in the registers")
@@ -104,6 +106,8 @@ def spend_registers(instance: Instance) -> tuple[int, bool]:
         spare -= GENERATOR_REGISTERS
     if instance["unaligned"]:
         spare -= LOADER_REGISTERS
+    if by_rows:
+        spare -= LOADER_REGISTERS // 2
     early = keys // 8 if keys // 8 <= spare else 0
     return early, depth == 64 and early + d // 4 <= spare
 
@@ -124,22 +128,25 @@ def staging_of(instance: Instance) -> Staging:
 def spend_shared_memory(instance: Instance) -> tuple[int, int]:
     """The slots of the ring, and the bytes in all."""
     _, d, dv, rows, keys, depth = sizes_of(instance)
+    is_fp8 = instance["dtype"] == "fp8"
+    d, dv = d >> is_fp8, dv >> is_fp8
     held_d, held_dv = -(-d // depth) * depth, -(-dv // 64) * 64
     fixed = 2 * rows * held_d + rows // 16 * staging_of(instance).size
     fixed += BIAS_SLOTS * 2 * rows * keys * (instance["options"] == "bias")
     slot_bytes = 2 * keys * max(held_d, held_dv)
     fewest, most = (2, 2) if instance["pipeline"] == "qr" else (3, MOST_SLOTS)
     slots = min((TILE_BYTES - fixed) // slot_bytes, most)
+    slots -= slots % 2 * is_fp8  # so that each slot is always for k, or always for v
     if slots < fewest:
         raise instance.error("tile", f"with head_dim = {d} it does not fit in shared memory")
     return slots, fixed + slots * slot_bytes + BARRIER_BYTES
 
 
-def attend(instance: Instance, name: str, splits: bool) -> Function:
+def attend(instance: Instance, name: str, splits: bool, by_rows: bool = False) -> Function:
     """Splits have a function of their own, since their code would slow the other by 2%."""
     sizes, staging = sizes_of(instance), staging_of(instance)
     slots, shared = spend_shared_memory(instance)
-    early_scores, q_in_registers = spend_registers(instance)
+    early_scores, q_in_registers = spend_registers(instance, by_rows)
     shape = initialiser(
         blocks=sizes.blocks,
         d=sizes.d,
@@ -155,10 +162,12 @@ def attend(instance: Instance, name: str, splits: bool) -> Function:
         options=f"sm90::forward::Options::{OPTIONS[instance['options'] or False].enumerator}",
         dropout=bool(instance["dropout"]),
         splits=splits,
+        scheduled=bool(instance["serving"]),
+        by_rows=by_rows,
         aligned=not instance["unaligned"],
     )
     return Function(
-        name=name + "_split" * splits,
+        name=name + ("_by_rows" if by_rows else "_split" * splits),
         header="sm90/forward/kernel.cuh",
         body=f"sm90::forward::Kernel<{ELEMENTS[instance['dtype']]}, sm90::forward::Shape{shape}>",
         threads=128 + 2 * sizes.rows,
@@ -167,8 +176,32 @@ def attend(instance: Instance, name: str, splits: bool) -> Function:
     )
 
 
+def static_functions(instance: Instance, name: str) -> list[Function]:
+    whole, split = (attend(instance, name, splits) for splits in (False, True))
+    aligning = [ALIGN_BIAS] * (instance["options"] == "bias")
+    return [whole, combine(instance["dtype"]), PACK_MASK, split, *aligning]
+
+
+def serving_functions(instance: Instance, arch: str, name: str) -> list[Function]:
+    is_fp8, sizes = instance["dtype"] == "fp8", sizes_of(instance)
+    for field in ("dropout", "unaligned", *["options"] * (is_fp8 or instance["options"] != 1)):
+        if instance[field]:
+            raise instance.error(field, "a serving kernel has no such form")
+    dims = (128, 256) if is_fp8 else (64, 128, 256)
+    if sizes.d not in dims or sizes.dv != sizes.d or sizes.blocks > 1:
+        raise instance.error("head_dim", f"a serving kernel takes one of {dims}, for v too")
+    if sizes.keys not in ((128,) if is_fp8 else (64, 128)) or sizes.depth != 64:
+        raise instance.error("tile", "a serving kernel has a depth of 64, and 128 keys or, in 16 bits, 64")
+    many = attend(instance, name, splits=True)
+    few = scheduled_decode(instance, arch, sizes.d, sizes.dv, narrow=is_fp8)
+    by_rows = [] if is_fp8 else [attend(instance, name, splits=True, by_rows=True)]
+    return [*PLAN_AND_JOIN, many, few, PACK_MASK, *by_rows]
+
+
 def kernel(instance: Instance, arch: str) -> Kernel:
-    require_16_bits(instance)
+    serving = bool(instance["serving"])
+    if not (serving and instance["dtype"] == "fp8"):
+        require_16_bits(instance)
     dtype, options = instance["dtype"], OPTIONS[instance["options"] or False]
     pipeline, dropout = instance["pipeline"] or "qr_async", bool(instance["dropout"])
     (d, dv), sizes, aligned = head_dims(instance), sizes_of(instance), not instance["unaligned"]
@@ -176,28 +209,25 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     dims = f"d{d}" if d == dv else f"d{d}v{dv}"
     name = f"{arch}_{dtype}_{dims}_{'x'.join(map(str, tile))}" + "_qr" * (pipeline == "qr")
     name += "_unaligned" * (not aligned) + options.suffix + "_dropout" * dropout
-    whole, split = (attend(instance, name, splits) for splits in (False, True))
+    name += "_serving" * serving + (f"_v{instance['stages']}" if dtype == "fp8" and instance["stages"] else "")
+    features = PLAIN_FEATURES + options.features + ("PAGED",) * aligned + ("DROPOUT",) * dropout
+    # An fp8 kernel declines small pages, so paging would change the bits.
+    features += (("WIDE_OUT",) + ("BATCH_INVARIANT",) * (dtype != "fp8")) * serving
     return Kernel(
         name=name,
         dtype=dtype,
-        dtypes=attention_dtypes(dtype),
+        dtypes=attention_dtypes(dtype, wide_out=serving),
         head_dim=d,
         head_dim_v=dv,
         tile=tile,
         pipeline=pipeline,
-        functions=(
-            whole,
-            combine(dtype),
-            PACK_MASK,
-            split,
-            *[ALIGN_BIAS] * (instance["options"] == "bias"),
-        ),
-        features=FEATURES + options.features + ("PAGED",) * aligned + ("DROPOUT",) * dropout,
-        writes_to_host=aligned,
-        variant="" if aligned else "unaligned",
+        functions=serving_functions(instance, arch, name) if serving else static_functions(instance, name),
+        features=features,
+        writes_to_host=aligned and not serving,
+        variant="serving" if serving else "" if aligned else "unaligned",
     )
 
 
 RECIPES = [
-    Recipe(family="sm90", op="attention", archs=("sm90",), kernel=kernel, has_special_forms=True)
+    Recipe(family="sm90", op="attention", archs=("sm90",), kernel=kernel, special_forms=("unaligned", "options", "serving"))
 ]

@@ -1,6 +1,7 @@
 // The warp that takes jobs from the grid's common queue and fetches their queries.
 #pragma once
 
+#include "schedule/queue.cuh"
 #include "sm90/forward/layout.cuh"
 #include "sm90/shared/gather.cuh"
 #include "sm90/shared/tickets.cuh"
@@ -15,11 +16,15 @@ class JobOrder {
       : params_(params), p_(params.problem), job_rows_(job_rows) {}
 
   // The whole warp calls this, with tickets that only grow.
-  template <bool kSplits>
+  template <class L>
   FMHA_DEVICE Job find(uint32_t ticket) {
-    if constexpr (!kSplits) return find_rows(ticket);
+    if constexpr (L::kScheduled) return find_scheduled<L::kFp8>(ticket);
+    if (ticket >= params_.job_limit) return {};
+    if constexpr (!L::kSplits) return find_rows(ticket);
     Job job = find_rows(params_.splits.quotient(ticket));
-    job.split = params_.splits.remainder(ticket);
+    job.split = params_.splits.remainder(ticket), job.splits = params_.splits.value;
+    const uint32_t line = (job.sequence * int(p_.q.shape[1]) + job.head) * int(p_.max_q_len);
+    job.first_partial = line * job.splits + job.split;
     return job;
   }
 
@@ -27,6 +32,28 @@ class JobOrder {
   struct Place {
     uint32_t head, run;
   };
+
+  template <bool kHasScales>
+  FMHA_DEVICE Job find_scheduled(uint32_t ticket) const {
+    const schedule::Entry entry = entry_of(params_.queue, ticket);
+    const uint32_t length = entry.splits ? query_span(p_, entry.sequence).length : 0;
+    if (length == 0) return {};
+    const uint32_t number = ticket - entry.first_job, splits = entry.splits;
+    const Place at = place(number / splits, p_.q.shape[1], runs_in(length));
+    Job job = describe(entry.sequence, at.head, at.run);
+    job.split = number % splits, job.splits = splits;
+    job.first_partial = entry.first_partial + at.head * length * splits + job.split;
+    if constexpr (kHasScales) {
+      // Axes that these lack, such as the batch of packed arrays, have a stride of 0.
+      const auto of = [&](const fmha_tensor& scales, int head) {
+        return scale_at(scales, offset_of(scales, job.sequence, head));
+      };
+      const int kv_head = job.head / p_.heads_per_kv_head;
+      job.scale = p_.scale_f32 * of(p_.q_scale, job.head) * of(p_.k_scale, kv_head);
+      job.value_scale = of(p_.v_scale, kv_head);
+    }
+    return job;
+  }
 
   FMHA_DEVICE Job find_rows(uint32_t ticket) {
     const uint32_t heads = p_.q.shape[1];
@@ -141,11 +168,11 @@ FMHA_DEVICE void prefetch_queries(const Params& params, const Job& job) {
 }
 
 template <class L>
-FMHA_DEVICE void schedule(const Params& params, typename L::Shared& shared) {
+FMHA_DEVICE void hand_out_jobs(const Params& params, typename L::Shared& shared) {
   JobOrder order(params, L::kGroups * kGroupRows);
   uint32_t ticket = blockIdx.x / L::kBlocks, with_queries = 0;
   for (uint32_t number = 0;; ++number) {
-    const Job job = ticket < params.job_limit ? order.find<L::kSplits>(ticket) : Job{};
+    const Job job = order.find<L>(ticket);
     if (lane() == 0) {
       shared.jobs[number % kJobsKept] = job;
       shared.job_ready.arrive();
@@ -163,9 +190,11 @@ FMHA_DEVICE void schedule(const Params& params, typename L::Shared& shared) {
     if (is_over) break;
     // A job drawn early might wait here while another multiprocessor is idle.
     shared.job_wanted.wait(number);
-    ticket = params.tickets ? draw_ticket(params.tickets) : params.job_limit;
+    ticket = L::kScheduled  ? gridDim.x + draw_job(params.queue)
+             : params.tickets ? draw_ticket(params.tickets)
+                              : params.job_limit;
   }
-  return_tickets(params.tickets);
+  if constexpr (!L::kScheduled) return_tickets(params.tickets);
 }
 
 }  // namespace fmha::cuda::sm90::forward

@@ -23,7 +23,7 @@ class JobTiles {
     begin_ = first_key / L::kKeys;
     end = keys.begin < keys.end ? (keys.end + L::kKeys - 1) / L::kKeys : 0;
     if constexpr (L::kSplits) {
-      const int share = params.splits.quotient(max(end - begin_, 0) + params.splits.value - 1);
+      const int share = uint32_t(max(end - begin_, 0) + job.splits - 1) / job.splits;
       begin_ += job.split * share;
       end = min(begin_ + share, end);
     }

@@ -116,6 +116,12 @@ FMHA_DEVICE void load_block(uint32_t* four, uint32_t from) {
                : "memory");
 }
 
+FMHA_DEVICE void store_block(uint32_t to, uint4 four) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(to),
+               "r"(four.x), "r"(four.y), "r"(four.z), "r"(four.w)
+               : "memory");
+}
+
 // A warp's 16 rows, as the A operands of kChannels / 16 products.
 template <int kChannels>
 FMHA_DEVICE void load_operand(uint32_t (&a)[kChannels / 4], uint32_t rows, int panel_bytes) {
@@ -137,10 +143,7 @@ FMHA_DEVICE void wait_for_stores() {
 FMHA_DEVICE void stage_packed(const uint32_t (&x)[16], uint32_t to) {
 #pragma unroll
   for (int i = 0; i < 16; i += 4) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     to + matrix_offset(i / 4)),
-                 "r"(x[i]), "r"(x[i + 1]), "r"(x[i + 2]), "r"(x[i + 3])
-                 : "memory");
+    store_block(to + matrix_offset(i / 4), {x[i], x[i + 1], x[i + 2], x[i + 3]});
   }
 }
 

@@ -1,4 +1,4 @@
-// How the copy engine sees a tensor [batch, head, row, channel] of 16-bit elements.
+// How the copy engine sees a tensor [batch, head, row, channel] in units of 16 bits.
 //
 // A copy moves a panel: `box_rows` rows of 64 (or 32) channels. It must stop at a sequence's last
 // row, where the tensor goes on with anything, NaN included. So the map's row axis is just one box
@@ -11,6 +11,7 @@
 #include <cuda.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "fmha/message.hpp"
 #include "fmha/status.h"
@@ -29,6 +30,9 @@ struct RowMap {
   int64_t batch_bytes, head_bytes, row_bytes;
   int32_t box_rows;
 };
+
+// The keys in one copy, which must not cross a page. `page_size` is 0 without pages.
+inline int box_rows(int page_size, int tile_keys) { return std::gcd(page_size, tile_keys); }
 
 // Declines, returning 0, a tensor with aligned rows that no map can describe.
 inline int32_t accept_mappable(const char* name, const fmha_tensor& t, fmha_message* why) {

@@ -1,7 +1,7 @@
 // The wgmma instruction at each width. Its operand lists have to be spelled out.
 #pragma once
 
-#include "device/numeric.cuh"
+#include "device/stored.cuh"
 
 namespace fmha::cuda::sm90 {
 
@@ -76,6 +76,32 @@ FMHA_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 FMHA_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
 FMHA_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
 FMHA_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
+
+// In fp8 the depth is 32, and neither operand can be transposed.
+#define FMHA_FP8_HEAD(N, flag) \
+  "{\n.reg .pred p;\nsetp.ne.b32 p, %" #flag ", 0;\n" \
+  "wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3 {" FMHA_NAMES_##N "}, "
+
+template <>
+struct Wgmma<Fp8, 128> {
+  template <bool kTransposeA, bool kTransposeB>
+  static FMHA_DEVICE void from_shared(float* d, uint64_t a, uint64_t b, bool add) {
+    static_assert(!kTransposeA && !kTransposeB);
+    asm volatile(FMHA_FP8_HEAD(128, 64) "%65, %66, p, 1, 1;\n}"
+                 : FMHA_OPERANDS_128 : "r"(int{add}), "l"(a), "l"(b));
+  }
+};
+
+template <>
+struct Wgmma<Fp8, 64> {
+  template <bool kTransposeB>
+  static FMHA_DEVICE void from_registers(float* d, const uint32_t* a, uint64_t b, bool add) {
+    static_assert(!kTransposeB);
+    asm volatile(FMHA_FP8_HEAD(64, 32) "{%33, %34, %35, %36}, %37, p, 1, 1;\n}"
+                 : FMHA_OPERANDS_64
+                 : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+  }
+};
 // clang-format on
 
 }  // namespace fmha::cuda::sm90

@@ -1,0 +1,168 @@
+#include "schedule/launch.hpp"
+
+#include <algorithm>
+
+#include "split_kv/launch.hpp"
+
+namespace fmha::cuda::schedule {
+namespace {
+
+constexpr int kDecodeRows = 16, kKeysInStep = 64;
+// A sequence has few rows up to these. Beyond them its tiles would read the same keys too often.
+constexpr int64_t kMostFewRows = 64, kMostFewTokens = 32;
+constexpr int64_t kMostSplits = 256;
+constexpr int64_t kMostPartialBytes = 48 << 20;  // for each kind, unless the call is invariant
+constexpr int64_t kSplitJobsPerWorker = 8;
+// What one sequence's splits may make of its KV heads when the call is invariant.
+constexpr int64_t kInvariantStreams = 256, kFewestInvariantSplits = 4, kMostInvariantSplits = 64;
+constexpr int kJoinBlocksPerMultiprocessor = 4;
+constexpr float kPlanningTime = 5000;
+
+int64_t group_of(const fmha_attention& a) { return a.q.shape[1] / a.k.shape[1]; }
+
+int64_t most_tiles(const fmha_attention& a, const Crew& crew, int64_t longest) {
+  const int64_t each = ceil_div(longest * crew.group, crew.tile_rows);
+  const int64_t packed = a.q.shape[0] * a.q.shape[2] * crew.group / crew.tile_rows + a.sequences;
+  return std::min(a.sequences * each, packed) * (a.q.shape[1] / crew.group);
+}
+
+// Whether the kernels that divide a problem by its typical sequence may be far off.
+bool is_uneven(const Outline& o) {
+  if (!o.keys_differ) return false;
+  if (o.lengths_differ && o.longest * o.group() > kDecodeRows) return o.reads_cache;
+  return o.reads_cache && !split_kv::can_balance(o);
+}
+
+}  // namespace
+
+int32_t accept_counts(const fmha_attention& a, fmha_message* why) {
+  const double heads = double(a.sequences) * a.q.shape[1];
+  if (heads * kMostSplits <= INT32_MAX) return split_kv::accept_counts(a, why, 2);
+  return FMHA_DECLINE(why, "the heads of all sequences number %.3g, more than 2^23", heads);
+}
+
+float estimate(const Outline& o, float time) {
+  constexpr float kAheadOfAllOthers = 1.f / 1024;
+  return (time + kPlanningTime) * (is_uneven(o) ? kAheadOfAllOthers : 1);
+}
+
+Launch::Launch(const fmha_kernel* kernel, const fmha_problem& problem, Staffing many, fmha_call* call)
+    : kernel_(kernel), a_(problem.attention), call_(call) {
+  const int group = group_of(a_);
+  params_.is_invariant = (problem.features & FMHA_BATCH_INVARIANT) != 0;
+  params_.longest_of_few =
+      has_function(kernel, kAttendToFew) ? clamp_to(kMostFewRows / group, 1, kMostFewTokens) : 0;
+  has_many_rows_ = a_.max_q_len > params_.longest_of_few;
+  const bool lengths_differ = present(a_.seqstart_q) || present(a_.q_eff_lens);
+  has_few_rows_ = params_.longest_of_few > 0 && (lengths_differ || !has_many_rows_);
+
+  const Staffing few{.tile_rows = kDecodeRows,
+                     .group = group,
+                     .workers = knob("WORKERS", 2) * call->device->multiprocessors,
+                     .overhead_keys = 64,
+                     .least_keys = 128};
+  const int64_t longest_of_few = std::min<int64_t>(params_.longest_of_few, a_.max_q_len);
+  params_.crews[kFewRows] = crew_of(few, has_few_rows_ ? longest_of_few : 0);
+  params_.crews[kManyRows] = crew_of(many, has_many_rows_ ? a_.max_q_len : 0);
+}
+
+// For sequences of up to `longest` tokens.
+Crew Launch::crew_of(Staffing staffing, int64_t longest) const {
+  Crew crew{staffing, 0, 0};
+  const int64_t heads = a_.q.shape[1], by_keys = (a_.max_kv_len + 1) / crew.least_keys;
+  if (params_.is_invariant) {
+    crew.most_splits =
+        clamp_to(kInvariantStreams / a_.k.shape[1], kFewestInvariantSplits, kMostInvariantSplits);
+    const int64_t splits = std::min<int64_t>(invariant_splits(crew, 1, a_.max_kv_len), by_keys);
+    const int64_t each = std::min<int64_t>(longest * splits, 2 * crew.most_splits);
+    crew.most_partials = splits > 1 ? a_.sequences * heads * each : 0;
+    return crew;
+  }
+  const int64_t rows = std::min(a_.sequences * longest, a_.q.shape[0] * a_.q.shape[2]) * heads;
+  const int64_t tile_rows = std::min<int64_t>(longest * crew.group, crew.tile_rows);
+  const bool are_alike = !present(a_.seqstart_q) && !present(a_.q_eff_lens) &&
+                         !present(a_.kv_eff_lens) && !present(a_.q_offset);
+  const bool fills_card = are_alike && most_tiles(a_, crew, longest) >= 3 * crew.workers;
+  crew.most_splits = fills_card ? 1 : clamp_to(by_keys, 1, kMostSplits);
+  crew.most_partials = crew.most_splits == 1
+                           ? 0
+                           : std::min({rows * crew.most_splits,
+                                       kSplitJobsPerWorker * crew.workers * tile_rows,
+                                       kMostPartialBytes / (4 * a_.out.shape[3] + 8)});
+  return crew;
+}
+
+int64_t Launch::most_partials() const {
+  const int64_t few = params_.crews[kFewRows].most_partials;
+  const int64_t many = params_.crews[kManyRows].most_partials;
+  return params_.is_invariant ? std::max(few, many) : few + many;
+}
+
+fmha_status Launch::plan(const Problem& staged, fmha_message* error) {
+  params_.problem = staged;
+  const int64_t demands = a_.sequences > kSequencesInShared ? a_.sequences : 0;
+  const int64_t partials = most_partials();
+  const int64_t sizes[] = {kQueues * int64_t{sizeof(Counts)},
+                           kQueues * a_.sequences * int64_t{sizeof(Entry)},
+                           demands * int64_t{sizeof(Demand)}, partials * 8,
+                           partials * 4 * a_.out.shape[3]};
+  int64_t starts[std::size(sizes) + 1] = {};
+  for (size_t i = 0; i < std::size(sizes); ++i) starts[i + 1] = starts[i] + round_up(sizes[i], 256);
+  char* const memory = static_cast<char*>(call_->scratch(call_, starts[std::size(sizes)]));
+  if (!memory) return FMHA_OUT_OF_MEMORY;
+
+  for (int name = 0; name < kQueues; ++name) {
+    params_.queues[name] = {reinterpret_cast<Counts*>(memory) + name,
+                            reinterpret_cast<Entry*>(memory + starts[1]) + name * a_.sequences};
+  }
+  params_.demands = demands ? reinterpret_cast<Demand*>(memory + starts[2]) : nullptr;
+  partials_.partial_softmax = memory + starts[3];
+  partials_.partial_out = memory + starts[4];
+  const Grid grid{.overlaps_previous = is_for_hopper(kernel_)};
+  return enqueue(function_of(kernel_, kPlan), grid, &params_, call_, error);
+}
+
+split_kv::Params Launch::params_for(QueueName name) const {
+  const Crew& crew = params_.crews[name == kJoins ? kFewRows : name];
+  split_kv::Params params{params_.problem, partials_};
+  split_kv::Partition& partition = params.partition;
+  split_kv::describe_heads(a_, crew.group, partition);
+  partition.tile_rows = crew.tile_rows;
+  partition.tile_keys = kKeysInStep;
+  partition.trims_keys = has_padding_mask(a_) && !params_.is_invariant;
+  partition.queue = params_.queues[name];
+  partition.runs_beside_previous = name == kFewRows && has_many_rows_ && is_for_hopper(kernel_);
+  return params;
+}
+
+uint32_t Launch::blocks_for(QueueName name) const {
+  const Crew& crew = params_.crews[name];
+  const int64_t longest = name == kFewRows ? params_.longest_of_few : a_.max_q_len;
+  const int64_t jobs = most_tiles(a_, crew, std::min(longest, a_.max_q_len)) *
+                       (crew.most_partials ? crew.most_splits : 1);
+  const Function& function = function_of(kernel_, name == kFewRows ? kAttendToFew : kAttendToMany);
+  return clamp_to(jobs, 1, int64_t{function.resident_blocks} * call_->device->multiprocessors);
+}
+
+fmha_status Launch::attend(QueueName name, fmha_message* error) const {
+  const split_kv::Params params = params_for(name);
+  const Grid grid{.blocks = {blocks_for(name), 1, 1}, .overlaps_previous = is_for_hopper(kernel_)};
+  return enqueue(function_of(kernel_, name == kFewRows ? kAttendToFew : kAttendToMany), grid,
+                 &params, call_, error);
+}
+
+fmha_status Launch::finish(fmha_message* error) const {
+  if (has_few_rows_) FMHA_TRY(attend(kFewRows, error));
+  if (most_partials() == 0 && !params_.problem.may_have_padding(Tokens::kQueries)) return FMHA_OK;
+  const split_kv::Params params = params_for(kJoins);
+  const int64_t rows = a_.q.shape[0] * a_.q.shape[1] * a_.q.shape[2];
+  const int64_t blocks = std::min<int64_t>(
+      rows * split_kv::combine_slices(a_),
+      kJoinBlocksPerMultiprocessor * call_->device->multiprocessors);
+  // Without an attention kernel before it, nothing would have waited for the planner.
+  const bool overlaps = is_for_hopper(kernel_) && (has_few_rows_ || has_many_rows_);
+  const Grid grid{.blocks = {uint32_t(blocks), 1, 1}, .overlaps_previous = overlaps};
+  return enqueue(function_of(kernel_, kJoin), grid, &params, call_, error);
+}
+
+}  // namespace fmha::cuda::schedule
