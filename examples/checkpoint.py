@@ -8,17 +8,17 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 
-def locate(model):
+def locate(model: str | Path) -> Path:
     """The folder of `model`, which is a folder or a name on the Hugging Face hub."""
     if Path(model).is_dir():
         return Path(model)
     from huggingface_hub import snapshot_download
 
-    files = ["config.json", "model.safetensors", "tokenizer.json"]
-    return Path(snapshot_download(model, allow_patterns=files))
+    files = ["config.json", "model.safetensors", "model-*.safetensors", "tokenizer.json"]
+    return Path(snapshot_download(str(model), allow_patterns=files))
 
 
-def load_tokenizer(folder, limit):
+def load_tokenizer(folder: Path, limit: int | None) -> Tokenizer:
     """One that never pads, and cuts a text at `limit` tokens unless that is None."""
     # These two settings are alike in every release's file, but not in its methods.
     cut = {"max_length": limit, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
