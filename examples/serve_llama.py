@@ -13,6 +13,7 @@ from checkpoint import load_tokenizer, locate
 from engine import Engine
 from llama import Llama
 from paged_cache import DTYPES, Chunk, PagedCache
+from safetensors import SafetensorError
 
 import fmha_native as fm
 
@@ -96,6 +97,8 @@ def main(argv: list[str] | None = None) -> None:
         serve(args)
     except (ValueError, OSError, MemoryError, fm.DeviceError, fm.UnsupportedError) as error:
         raise SystemExit(f"error: {error}") from None
+    except SafetensorError as error:
+        raise SystemExit(f"error: the weights of {args.model} cannot be read: {error}") from None
 
 
 if __name__ == "__main__":

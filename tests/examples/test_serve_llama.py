@@ -240,6 +240,13 @@ def test_other_architectures_are_refused(tmp_path, settings, message):
         import_module("serve_llama").main(["--model", str(tmp_path)])
 
 
+def test_weights_that_were_cut_short(tiny, tmp_path):
+    file = shutil.copytree(tiny, tmp_path / "model") / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(SystemExit, match="cannot be read"):
+        import_module("serve_llama").main(["--model", str(file.parent)])
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [("--step-tokens 0", "a positive integer"), ("Hello --perplexity file", "not both")],
