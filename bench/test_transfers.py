@@ -93,23 +93,41 @@ def test_choice(benchmark, gpu, torch, workload):
 
 
 @pytest.mark.parametrize("workload", GPU_DECODE, ids=str)
-def test_decode_step(benchmark, gpu, torch, workload):
-    """Appends one token from NumPy to a cache on the GPU, and waits for its result in NumPy."""
+@pytest.mark.parametrize("arrays", ["plain", "pinned", "rotary"])
+def test_decode_step(benchmark, gpu, torch, workload, arrays):
+    """Appends one token from NumPy to a cache on the GPU, and waits for its result in NumPy.
+
+    With "rotary", q also goes through `append`, and so to the GPU and back a second time.
+    """
     q, k, v = workload.arrays("float16")
     keys, values = fm.to_device(k, gpu), fm.to_device(v, gpu)
-    new_key, new_value = k[:, :, -1].copy(), v[:, :, -1].copy()
+    new_key, new_value = k[:, :, -1:].copy(), v[:, :, -1:].copy()
     lengths = np.full(len(k), k.shape[2], np.int32)
+    at, out, turning = lengths - 1, None, {}
+    if arrays == "pinned":
+        values_of_q, (q, out) = q, fm.pinned_empty((2, *q.shape), q.dtype)
+        q[...] = values_of_q
+    if arrays == "rotary":
+        # By no angle, so that the result is known.
+        tables = (np.full((k.shape[2], k.shape[3] // 2), x, np.float32) for x in (1, 0))
+        turning = {"q": q, "rotary": tuple(fm.to_device(x, gpu) for x in tables)}
 
     def step():
-        keys[:, :, -1] = new_key
-        values[:, :, -1] = new_value
-        return fm.attention(q, keys, values, kv_eff_lens=lengths)
+        turned = fm.append(keys, values, new_key, new_value, at=at, **turning)
+        return fm.attention(turned if turning else q, keys, values, kv_eff_lens=lengths, out=out)
 
     check(workload, q, k, v, step())
-    held = {"out": fm.to_device(q, gpu), "kv_eff_lens": fm.to_device(lengths, gpu)}
-    kernel = Yardstick("kernel", partial(fm.attention, fm.to_device(q, gpu), keys, values, **held))
+    held_q, held_out, held_key, held_value, held_at, held_lengths = (
+        fm.to_device(x, gpu) for x in (q, q, new_key, new_value, at, lengths)
+    )
+
+    def kernels():
+        fm.append(keys, values, held_key, held_value, at=held_at)
+        fm.attention(held_q, keys, values, kv_eff_lens=held_lengths, out=held_out)
+
     name = fm.explain(q, keys, values, kv_eff_lens=lengths).kernel.name
-    timing = {"rivals": lambda: ({}, [kernel]), "synchronize": torch.cuda.synchronize}
+    rulers = [Yardstick("kernels", kernels)]
+    timing = {"rivals": lambda: ({}, rulers), "synchronize": torch.cuda.synchronize}
     measure(benchmark, step, kernel=name, flops=workload.flops, **timing)
     if info := benchmark.extra_info:
         info["seconds_beyond_kernel"] = info["seconds"] * (1 - info["yardstick_ratio"])

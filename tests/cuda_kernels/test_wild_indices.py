@@ -25,12 +25,18 @@ CASES = {
     "offsets": Case((70, 9, 40), (90, 150, 3), q_offset=(0, 5, -9), window=(50, 3), mask="bqk"),
     "offsets_causal": Case((200, 9), (90, 300), q_offset=(0, 5), causal=True, group=True),
     "offsets_alibi": Case((70, 9), (90, 150), q_offset=(0, 5), alibi="h", sinks=True),
+    "mixed": Case((1, 150, 3, 1), (2500, 1300, 900, 5), page_size=16, group=True, causal=True),
+    "invariant": Case((1, 150, 3), (2500, 1300, 4900), group=True, batch_invariant=True),
     "offsets_split": Case(
         (1, 1, 1), (1900, 150, 3), q_offset=(900, 5, 0), causal=True, page_size=16
     ),
 }
 BACKWARD_CASES = {
-    **{x: BackwardCase.of(case) for x, case in CASES.items() if not case.page_size},
+    **{
+        x: BackwardCase.of(case)
+        for x, case in CASES.items()
+        if not (case.page_size or case.batch_invariant)
+    },
     "many_tiles": BackwardCase(
         (300, 9, 150, 70) * 3, (400, 130, 3, 700) * 3, group=True, max_seqlen_q=False
     ),
@@ -63,9 +69,11 @@ def test_wild_values(target, torch, name):
     case = fittings(target, CASES[name])[-1]
     call = arguments(case.but(lse=False))
     call["out"], buffer = among_nans(
-        torch, np.zeros((*call["q"].shape[:-1], case.dims[1]), case.dtype)
+        torch, np.zeros((*call["q"].shape[:-1], case.dims[1]), case.out_dtype)
     )
     call |= {x: among_nans(torch, call[x])[0] for x in ("q", "k", "v", "bias") if x in call}
+    if case.v_in_k:
+        call["v"] = call["k"][..., : case.dims[1]]
 
     for indices in spoilt_indices(torch, call):
         try:

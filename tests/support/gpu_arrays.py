@@ -64,7 +64,8 @@ class _Mirror:
         size = array.itemsize
         strides = [stride // size for stride in self.source.strides]
         extent = sum((n - 1) * s for n, s in zip(array.shape, strides, strict=True)) + 1
-        span = np.lib.stride_tricks.as_strided(self.source, (extent if array.size else 0,), (size,))
+        bits = self.source.view(f"u{size}")  # as_strided cannot name every fp8 dtype
+        span = np.lib.stride_tricks.as_strided(bits, (extent if array.size else 0,), (size,))
         self.host = span.view(np.uint8)
         offset = self.source.ctypes.data % 16
         self.bytes = torch.empty(offset + span.nbytes + size, dtype=torch.uint8, device="cuda")

@@ -60,7 +60,12 @@ def listed_rows(instances: Sequence[Instance], arch: str) -> list[Row]:
         if (family, op) not in BY_ENTRY:
             raise instance.error("op", f"the {family} family has no {op}")
         recipe, host = BY_ENTRY[family, op]
-        special = ["unaligned", "serving", "narrow", *["options"] * isinstance(instance["options"], str)]
+        special = [
+            "unaligned",
+            "serving",
+            "narrow",
+            *["options"] * isinstance(instance["options"], str),
+        ]
         for field in [*recipe.refuses, *(x for x in special if x not in recipe.special_forms)]:
             if instance[field]:
                 raise instance.error(field, f"{op} in the {family} family has no such choice")

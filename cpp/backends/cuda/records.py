@@ -11,7 +11,13 @@ from manifest import Instance
 
 ARCHS = ("sm80", "sm90")
 # A manifest's names for the float dtypes, with their enumerators and their types in device/.
-DTYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32", "fp64": "FLOAT64", "fp8": "E4M3FN"}
+DTYPES = {
+    "fp16": "FLOAT16",
+    "bf16": "BFLOAT16",
+    "fp32": "FLOAT32",
+    "fp64": "FLOAT64",
+    "fp8": "E4M3FN",
+}
 ELEMENTS = {"fp16": "Float16", "bf16": "BFloat16", "fp32": "float", "fp64": "double", "fp8": "Fp8"}
 FLOATS = ("FLOAT16", "BFLOAT16", "FLOAT32", "FLOAT64")
 FP8 = ("E4M3FN", "E4M3FNUZ", "E5M2")

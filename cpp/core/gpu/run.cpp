@@ -94,6 +94,33 @@ class Lanes {
   size_t count_ = 0;
 };
 
+// The few new tokens of an update in place are read where they were staged, in pinned memory. With
+// no result on the host, there is then nothing to wait for. False if the problem is no such one.
+bool update_across_bus(Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
+                       fmha_stream stream) {
+  constexpr int64_t most_bytes = 1 << 20;
+  if (!problem.updated_rows() || !kernel.writes_to_host) return false;
+  const auto [inputs, outputs] = footprint_of(problem);
+  if (inputs > most_bytes) return false;
+  Block pinned = gpu.pinned.take(inputs + outputs);
+  const Staging staging(Chunk(problem), pinned.get(), nullptr);
+  copy_for_gpu(staging.uploads);
+  try {
+    launch(gpu, kernel, staging.problem, stream, nullptr, staging.index_arrays);
+    if (outputs == 0) {
+      Handle read = gpu.mark(stream);
+      gpu.pinned.return_after(std::move(pinned), std::move(read));
+      return true;
+    }
+    gpu.call(&fmha_runtime::finish_stream, stream);
+  } catch (...) {
+    gpu.drain(stream);
+    throw;
+  }
+  copy_on_host(staging.downloads);
+  return true;
+}
+
 void run_staged(Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
                 const RunOptions& options, KernelTimer* timer) {
   std::optional<fmha_stream> callers = options.stream;
@@ -102,6 +129,8 @@ void run_staged(Gpu& gpu, const fmha_kernel& kernel, const Problem& problem,
     fail(ErrorKind::value,
          "the stream is capturing a graph, so the inputs and the output must all be on the GPU");
   }
+
+  if (!timer && callers && update_across_bus(gpu, kernel, problem, *callers)) return;
 
   const std::vector<Chunk> chunks = chunks_for(kernel, problem, gpu.device.info);
   Footprint total;

@@ -65,7 +65,8 @@ struct fmha_kernel {
   fmha_status (*launch)(const fmha_kernel*, const fmha_problem*, fmha_call*, fmha_message* error);
   const void* instance; /* the back end's own */
   /* Not 0 if the results may lie in pinned host memory, at the host's own address, and are written
-   * there faster than a copy would bring them. */
+   * there faster than a copy would bring them. For an operation that updates arrays in place, so
+   * may its inputs and index arrays. */
   int32_t writes_to_host;
 };
 

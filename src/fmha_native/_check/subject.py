@@ -91,7 +91,8 @@ class _Mirror:
 def starts_rows_of(part: Array, whole: Array) -> bool:
     """Whether `part` is a view of some of `whole`'s first channels, as a latent v is of k."""
     return (
-        (part.ctypes.data, part.strides, part.dtype) == (whole.ctypes.data, whole.strides, whole.dtype)
+        (part.ctypes.data, part.strides, part.dtype)
+        == (whole.ctypes.data, whole.strides, whole.dtype)
         and part.shape[:-1] == whole.shape[:-1]
         and part.shape < whole.shape
     )

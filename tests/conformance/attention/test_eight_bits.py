@@ -63,3 +63,36 @@ def test_a_scale_of_nan_shows_in_its_head_alone(target):
     out = attend_changed(target, in_eight_bits(target, Case((9,), (70,)), "head"), spoil)[1]
     assert np.isnan(out[:, 2:]).all()
     assert np.isfinite(out[:, :2]).all()
+
+
+@pytest.mark.parametrize("lengths", [(40, 300), (1, 2500)], ids=["prefill", "split_decode"])
+@pytest.mark.parametrize("pattern", ["tiny", "huge", "rising", "falling", "some zero"])
+def test_scales_of_values_far_from_one(target, pattern, lengths):
+    """Times the weights, they would leave float16's range."""
+    rows, keys = lengths
+    factors = {
+        "tiny": np.full(keys, 1e-25),
+        "huge": np.full(keys, 1e25),
+        "rising": np.logspace(-12, 12, keys),
+        "falling": np.logspace(12, -12, keys),
+        "some zero": np.arange(keys) // 70 % 2,
+    }[pattern]
+    if target.out_dtype == "float16" and pattern != "some zero":
+        pytest.skip("its output has no such range")
+
+    def rescale(call):
+        call["v_scale"][0, :, :keys, 0] *= factors.astype(np.float32)
+
+    check_changed(target, in_eight_bits(target, Case((rows,), (keys,), (2, 1)), "token"), rescale)
+
+
+@pytest.mark.parametrize("size", [2.0**-60, 2.0**60])
+def test_queries_beyond_float16_s_range(target, size):
+    if target.dtype.name not in ("bfloat16", "float32"):
+        pytest.skip("its dtype has no such range")
+
+    def rescale(call):
+        call["q"] *= call["q"].dtype.type(size)
+        call["k_scale"] /= np.float32(size)
+
+    check_changed(target, in_eight_bits(target, Case((9,), (70,)), "head"), rescale)

@@ -27,6 +27,12 @@ def _no_dropout(target):
         pytest.skip("needs weights that add up to 1")
 
 
+@pytest.fixture
+def _own_values(target):
+    if habits(target).v_in_k:
+        pytest.skip("such values would overflow its keys, which they are a view of")
+
+
 @prefill_and_decode
 @pytest.mark.parametrize("keys", [50, 4096, pytest.param(131072, marks=large)])
 def test_every_tile_counts(target, rows, keys):
@@ -40,7 +46,7 @@ def test_values_that_do_not_cancel(target):
     check_or_skip(target, one_head(20, 131072, spread=1.0, value_mean=8.0))
 
 
-@pytest.mark.usefixtures("_not_reblocked", "_no_dropout")
+@pytest.mark.usefixtures("_not_reblocked", "_no_dropout", "_own_values")
 @pytest.mark.parametrize(
     ("rows", "keys"),
     [(100, 40), pytest.param(1, 8192, marks=large), pytest.param(100, 8192, marks=large)],
@@ -49,9 +55,10 @@ def test_values_that_do_not_cancel(target):
 def test_largest_values(target, rows, keys, spread):
     """The limit is on max|v| times the keys, and weights that are rounded may add up to over 1."""
     sums = np.float64 if target.dtype == np.float64 else np.float32
-    value = min(float(ml_dtypes.finfo(target.dtype).max), float(np.finfo(sums).max) / keys / 1.01)
 
     def fill(call):
+        largest = float(ml_dtypes.finfo(call["v"].dtype).max)
+        value = min(largest, float(np.finfo(sums).max) / keys / 1.01)
         call["v"][..., 0::2], call["v"][..., 1::2] = value, -value
 
     assert np.isfinite(check_changed(target, one_head(rows, keys, spread=spread), fill)).all()
@@ -67,9 +74,9 @@ def test_smallest_values(target, rows):
     check_changed(target, one_head(rows, 300, spread=1.0, value_mean=4.0), shrink)
 
 
-@pytest.mark.usefixtures("_no_dropout")
+@pytest.mark.usefixtures("_no_dropout", "_own_values")
 def test_an_infinite_value_shows(target):
-    if target.dtype.itemsize == 1:
+    if target.dtype.itemsize == 1 or habits(target).kv_dtype:
         pytest.skip("its dtype has no infinity")
 
     def overflow(call):

@@ -111,7 +111,8 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* given, fmha_ca
     if (!machine().resolve(scratch, 1000)) return;
     Queued<Operation> resolved = queued;
     const auto find = [&](fmha_tensor& t, Role role) {
-      return resolve(t, role == Role::result && kernel->writes_to_host);
+      const bool may_be_pinned = role == Role::result || kernel->op == FMHA_OP_APPEND;
+      return resolve(t, may_be_pinned && kernel->writes_to_host);
     };
     if (resolved.all(find)) compute(resolved.problem);
   });
@@ -210,9 +211,32 @@ constexpr fmha_kernel merge_kernel{.name = "fake_merge_f32",
                                    .launch = launch<fmha_merge, merge>,
                                    .writes_to_host = true};
 
+constexpr auto append_dtypes = [] {
+  fmha_append_dtypes d{};
+  d.k = d.v = d.q = d.k_cache = d.v_cache = d.rotated = stored;
+  d.at = d.page_table = only(FMHA_INT32);
+  return d;
+}();
+
+constexpr fmha_kernel append_kernel{.name = "fake_append_f32",
+                                    .arch = "fake",
+                                    .op = FMHA_OP_APPEND,
+                                    .dtype = FMHA_FLOAT32,
+                                    .dtypes = &append_dtypes,
+                                    .head_dim = FMHA_MAX_HEAD_DIM,
+                                    .head_dim_v = FMHA_MAX_HEAD_DIM,
+                                    .features = FMHA_BATCH_MODE | FMHA_PAGED,
+                                    .pipeline = "loops",
+                                    .rate = accept,
+                                    .launch = launch<fmha_append, append>,
+                                    .writes_to_host = true};
+
 constexpr fmha_kernel kernels[] = {attention_kernel<FMHA_FLOAT16>("fake_f16"),
-                                   attention_kernel<FMHA_FLOAT32>("fake_f32"), backward_kernel,
-                                   matmul_kernel, merge_kernel};
+                                   attention_kernel<FMHA_FLOAT32>("fake_f32"),
+                                   backward_kernel,
+                                   matmul_kernel,
+                                   merge_kernel,
+                                   append_kernel};
 
 }  // namespace
 }  // namespace fake

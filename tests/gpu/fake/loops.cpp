@@ -7,6 +7,7 @@
 #include "fmha/dropout.hpp"
 #include "fmha/half.hpp"
 #include "fmha/lengths.hpp"
+#include "fmha/ops/append.hpp"
 #include "fmha/ops/merge.hpp"
 
 namespace fake {
@@ -235,6 +236,24 @@ void merge(const fmha_problem& problem) {
   for (int64_t b = 0; b < shape[0]; ++b)
     for (int64_t h = 0; h < shape[1]; ++h)
       for (int64_t i = 0; i < shape[2]; ++i) merge_row(problem, b, h, i);
+}
+
+void append(const fmha_problem& problem) {
+  const fmha_append& p = problem.append;
+  for (int64_t batch = 0; batch < p.k.shape[0]; ++batch) {
+    for (int64_t token = 0; token < p.k.shape[2]; ++token) {
+      const auto copy = [&](const fmha_tensor& from, const fmha_tensor& to, int64_t b, int64_t t) {
+        for (int64_t head = 0; head < from.shape[1]; ++head)
+          for (int64_t c = 0; c < from.shape[3]; ++c)
+            store(to, offset_of(to, b, head, t, c), Place{batch, head, token}.of(from, c));
+      };
+      const Destination to = destination_of(p, batch, token);
+      copy(p.q, p.rotated, batch, token);
+      if (!to.is_stored) continue;
+      copy(p.k, p.k_cache, to.batch, to.token);
+      copy(p.v, p.v_cache, to.batch, to.token);
+    }
+  }
 }
 
 }  // namespace fake

@@ -9,5 +9,6 @@ void attend(const fmha_problem&);
 void differentiate(const fmha_problem&);
 void multiply(const fmha_problem&);
 void merge(const fmha_problem&);
+void append(const fmha_problem&);  // without rotary or scales
 
 }  // namespace fake

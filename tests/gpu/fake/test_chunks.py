@@ -45,6 +45,9 @@ CASES = {
     "dropout in one group's heads": ONE_LONG.but(
         q_lens=(2000,), kv_lens=(9,), heads=(3, 1), dropout=0.3
     ),
+    "latent": RAGGED.but(v_in_k=True),
+    "latent pages": RAGGED.but(v_in_k=True, page_size=16, layout="bshd"),
+    "latent padded group": RAGGED.but(v_in_k=True, group=True, padding=(30, 600)),
     "odd head dims": RAGGED.but(dims=(71, 37)),
     "half precision": RAGGED.but(dims=(100, 129), dtype="float16", layout="bshd"),
 } | {how: RAGGED.but(strides=(how,) * 5, mask="bhqk") for how in PLACEMENTS[1:]}

@@ -221,8 +221,12 @@ def _decode_and_pages(target):
         "decode_few_rows": speculative,
         "decode_few_rows_group": speculative.but(group=True),
         "latent": Case((5, 70), (200, 70), (6, 1), (192, 128), v_in_k=True, causal=True),
-        "latent_paged_decode": DECODE.but(heads=(16, 1), dims=(576, 512), v_in_k=True, page_size=64),
-        "latent_two_tiles": speculative.but(heads=(40, 1), dims=(576, 512), v_in_k=True, page_size=16),
+        "latent_paged_decode": DECODE.but(
+            heads=(16, 1), dims=(576, 512), v_in_k=True, page_size=64
+        ),
+        "latent_two_tiles": speculative.but(
+            heads=(40, 1), dims=(576, 512), v_in_k=True, page_size=16
+        ),
         "paged_everything": everything(target, RAGGED.but(page_size=16)),
         "paged_group": RAGGED.but(page_size=64, causal=True, **FORMS["group"]),
         "paged_window_freed_pages": speculative.but(page_size=16, window=(70, 0)),

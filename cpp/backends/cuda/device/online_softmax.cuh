@@ -59,24 +59,30 @@ class OnlineSoftmax {
     }
   }
 
-  // Instead of `follow` and `exponentiate`, for weights with little range: each row's largest in
-  // this tile is 2^8, and `factors` get what they all still lack.
+  // For weights with little range, a step is these three instead. Each row's largest weight in the
+  // tile is then 2^8, `factors` are what they all still lack, and the caller counts them.
   template <int N>
-  FMHA_DEVICE void exponentiate_by_tile(float (&s)[N], float (&factors)[2]) {
-    const float tops[] = {quad_max(row_max(s, 0)), quad_max(row_max(s, 1))};
-    follow({tops[0], tops[0], tops[1], tops[1]});
-    float offsets[2], sums[2];
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      offsets[row] = fmaf(tops[row] == -kInfinity ? 0 : -tops[row], unit(), 8);
-      factors[row] = weight(tops[row], row) / 256;
+  static FMHA_DEVICE float2 tops_of(const float (&s)[N]) {
+    return {quad_max(row_max(s, 0)), quad_max(row_max(s, 1))};
+  }
+
+  template <int N>
+  FMHA_DEVICE void follow_tile(float2 tops, float (&accumulator)[N], float (&factors)[2]) {
+    const bool has_grown = growth(0, tops.x) > kHeadroomBits || growth(1, tops.y) > kHeadroomBits;
+    if (__any_sync(kAllLanes, has_grown)) [[unlikely]] {
+      move_reference(0, tops.x);
+      move_reference(1, tops.y);
+      scale_rows(accumulator, correction_);
     }
+    factors[0] = weight(tops.x, 0) / 256, factors[1] = weight(tops.y, 1) / 256;
+  }
+
+  template <int N>
+  FMHA_DEVICE void exponentiate_by_tile(float (&s)[N], float2 tops) const {
+    const auto offset = [&](float top) { return fmaf(top == -kInfinity ? 0 : -top, unit(), 8); };
+    const float offsets[] = {offset(tops.x), offset(tops.y)};
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      s[i] = fast_exp2(fmaf(s[i], unit(), offsets[row_of(i)]));
-      sums[row_of(i)] = column_of(i) == 0 ? s[i] : sums[row_of(i)] + s[i];
-    }
-    add({factors[0] * sums[0], factors[1] * sums[1]});
+    for (int i = 0; i < N; ++i) s[i] = fast_exp2(fmaf(s[i], unit(), offsets[row_of(i)]));
   }
 
   // Another thread that is given the weights keeps in step by these two. It counts no sums.
@@ -84,7 +90,8 @@ class OnlineSoftmax {
     return {reference_[0], reference_[1], correction_[0], correction_[1]};
   }
   FMHA_DEVICE void repeat_step(float4 step) {
-    reference_[0] = step.x, reference_[1] = step.y, correction_[0] = step.z, correction_[1] = step.w;
+    reference_[0] = step.x, reference_[1] = step.y, correction_[0] = step.z,
+    correction_[1] = step.w;
   }
 
   // Instead of `exponentiate`: finds the weights of scores kBegin to kEnd, and keeps the scores.

@@ -51,7 +51,8 @@ FMHA_DEVICE void clear_row(const fmha_tensor& t, int64_t batch, int head, int64_
   for (int c = lane(); c < int(t.shape[3]); c += 32) row[c * t.stride[3]] = T{};
 }
 
-// Writes 0 to the output's padding, and -inf to the LSE's. T is the output's type, if that is known.
+// Writes 0 to the output's padding, and -inf to the LSE's. T is the output's type, if that is
+// known.
 template <class T = void>
 FMHA_DEVICE void clear_padding(const Problem& p, int64_t warp, int64_t warps) {
   for_padding(p, Tokens::kQueries, warp, warps, [&](int64_t batch, int head, int64_t row) {

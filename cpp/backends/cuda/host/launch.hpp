@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 
 #include "fmha/message.hpp"
 #include "fmha/plugin.h"
@@ -55,8 +54,6 @@ fmha_status enqueue(Function& function, const Grid& grid, const void* params, co
 inline int page_size_of(const fmha_attention& a) {
   return present(a.page_table) ? clamp_to(a.k.shape[2], 1, 1 << 30) : 0;
 }
-
-inline int knob(const char* name, int usual) { const char* x = getenv(name); return x ? atoi(x) : usual; }
 
 // Whether each row (last axis) is contiguous and starts on a 16-byte boundary.
 inline bool has_aligned_rows(const fmha_tensor& t) {

@@ -47,8 +47,8 @@ struct Outline {
   int64_t longest, most_keys;         // upper bounds
   int64_t window_left, window_right;  // as in the problem
   int32_t d, dv, element_bytes, kv_element_bytes;
-  int32_t piece_bytes;  // of k and v
-  int32_t keys_differ;  // between sequences, by amounts that only the GPU may know
+  int32_t piece_bytes;     // of k and v
+  int32_t keys_differ;     // between sequences, by amounts that only the GPU may know
   int32_t lengths_differ;  // of q, likewise
   int32_t reads_cache;     // and not only the keys that came with q
   int32_t page_size;       // 0 without pages

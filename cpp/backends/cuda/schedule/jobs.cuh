@@ -27,7 +27,8 @@ FMHA_DEVICE Work work_of(const split_kv::Params& params, const Entry& entry, uin
 
 // The whole block calls this first.
 FMHA_DEVICE void await_schedule(const split_kv::Partition& partition) {
-  // The kernel before waited for the planner, so this one need only drop stale lines from its cache.
+  // The kernel before waited for the planner, so this one need only drop stale lines from its
+  // cache.
   partition.runs_beside_previous ? __threadfence() : await_previous_kernel();
   admit_next_kernel();
 }

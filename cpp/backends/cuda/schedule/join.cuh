@@ -15,6 +15,7 @@ struct Join {
     const uint32_t warp = threadIdx.x / 32, slices = combine_slices(p);
     // The attention kernels have begun, so the schedule is final. The fence drops stale lines.
     __threadfence();
+    admit_next_kernel();
     clear_padding(p, blockIdx.x * kCombineWarps + warp, gridDim.x * kCombineWarps);
 #pragma unroll 1
     for (uint32_t job = blockIdx.x;; job += gridDim.x) {
@@ -37,8 +38,8 @@ struct Join {
                                  .slice = number % slices});
       __syncthreads();
     }
-    await_previous_kernel();
-    admit_next_kernel();
+    // So that this kernel's end stands for that of the whole call.
+    if (blockIdx.x == 0) await_previous_kernel();
   }
 };
 

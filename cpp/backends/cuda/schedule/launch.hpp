@@ -18,7 +18,9 @@ float estimate(const Outline& outline, float time);
 // One call's functions, in order: `plan`, the kernel's own for many rows, and `finish`.
 class Launch {
  public:
-  Launch(const fmha_kernel* kernel, const fmha_problem& problem, Staffing many, fmha_call* call);
+  // `shares_card` says that the function for many rows heeds `Counts::blocks`.
+  Launch(const fmha_kernel* kernel, const fmha_problem& problem, Staffing many, bool shares_card,
+         fmha_call* call);
 
   fmha_status plan(const Problem& staged, fmha_message* error);
 
@@ -34,6 +36,8 @@ class Launch {
  private:
   Crew crew_of(Staffing staffing, int64_t longest) const;
   int64_t most_partials() const;
+  int64_t most_slots(QueueName name) const;
+  Function& function_for(QueueName name) const;
 
   const fmha_kernel* kernel_;
   const fmha_attention& a_;

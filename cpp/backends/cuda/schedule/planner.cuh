@@ -1,5 +1,5 @@
 // One block decides how often each sequence is split, and lists the jobs, the longest first.
-// Nothing is summed in a free order, so the same lengths always give the same splits.
+// Atomics only give out places, so the same lengths always give the same splits.
 #pragma once
 
 #include "device/masking.cuh"
@@ -9,20 +9,18 @@
 namespace fmha::cuda::schedule {
 
 class Planner {
-  // For each kind, one warp weighs each way to split, and later lists each class of job size.
-  static constexpr int kWays = kPlannerWarps / kKinds, kSizeClasses = kWays - 1;
+  // For each kind, one warp weighs each way to split.
+  static constexpr int kWays = kPlannerWarps / kKinds, kSizeClasses = 8;
 
-  struct Way {
-    float splits_per_key, longest_job, time;
-  };
-  struct Tally {
-    uint32_t entries, jobs;
+  // Times are in keys.
+  struct alignas(16) Way {
+    float splits_per_key, longest_job, work, time;
   };
 
   struct Shared {
     Demand demands[kSequencesInShared];
     Way ways[kKinds][kWays];
-    Tally tallies[kPlannerWarps];
+    uint32_t slots[kQueues][kSizeClasses], partials;
   };
 
  public:
@@ -30,60 +28,44 @@ class Planner {
 
   static FMHA_DEVICE void run(const Params& params) {
     __shared__ Shared shared;
-    await_previous_kernel();
-    admit_next_kernel();
-    Planner planner(params, shared);
-    for (int i = threadIdx.x; i < planner.count_; i += blockDim.x) {
-      planner.demands_[i] = planner.demand_of(i);
-    }
-    __syncthreads();
-    shared.ways[kind()][rank()] = planner.weigh(kind(), rank());
-    __syncthreads();
-    planner.for_few_ = planner.quickest(kFewRows), planner.for_many_ = planner.quickest(kManyRows);
-    shared.tallies[warp()] = planner.list<false>({});
-    __syncthreads();
-    planner.finish_queue();
+    if (threadIdx.x < kQueues * kSizeClasses) shared.slots[0][threadIdx.x] = shared.partials = 0;
+    if (params.reads_lengths || params.demands) await_previous_kernel(), admit_next_kernel();
+    // Each call is compiled for its own kind of memory.
+    params.demands ? Planner(params, shared, params.demands).plan()
+                   : Planner(params, shared, shared.demands).plan();
   }
 
  private:
-  FMHA_DEVICE Planner(const Params& params, Shared& shared)
+  FMHA_DEVICE Planner(const Params& params, Shared& shared, Demand* demands)
       : params_(params),
         shared_(shared),
-        demands_(params.demands ? params.demands : shared.demands),
+        demands_(demands),
         count_(params.problem.sequences),
         heads_(params.problem.q.shape[1]) {}
 
-  static FMHA_DEVICE int warp() { return threadIdx.x / 32; }
-  static FMHA_DEVICE int kind() { return warp() / kWays; }
-  static FMHA_DEVICE int rank() { return warp() % kWays; }
-  static FMHA_DEVICE bool lists_joins() { return warp() == kSizeClasses; }
-
-  template <class Join>
-  static FMHA_DEVICE float across_warp(float x, Join join) {
-#pragma unroll
-    for (int step = 1; step < 32; step *= 2) x = join(x, __shfl_xor_sync(kAllLanes, x, step));
-    return x;
-  }
-  static FMHA_DEVICE float total(float x) {
-    return across_warp(x, [](float a, float b) { return a + b; });
-  }
-
-  // Sequences that overlap, as bad starts make them, could have more jobs than can be counted.
-  static FMHA_DEVICE uint32_t add_saturating(uint32_t a, uint32_t b) {
-    return min(a + b, uint32_t{INT32_MAX});
-  }
-
-  // Adds each lane's `x` to `sum`, and returns what came before this lane's.
-  static FMHA_DEVICE uint32_t take_range(uint32_t& sum, uint32_t x) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const uint32_t before = __shfl_up_sync(kAllLanes, x, distance);
-      if (lane() >= distance) x = add_saturating(x, before);
+  FMHA_DEVICE void plan() const {
+    const auto for_own_sequences = [&](auto body) {
+#pragma unroll 1
+      for (int sequence = threadIdx.x; sequence < count_; sequence += 32 * kPlannerWarps) {
+        body(sequence, demands_[sequence]);
+      }
+    };
+    for_own_sequences([&](int sequence, Demand& demand) { demand = demand_of(sequence); });
+    __syncthreads();
+    const int kind = threadIdx.x / 32 / kWays, number = threadIdx.x / 32 % kWays;
+    shared_.ways[kind][number] = weigh(kind, number);
+    __syncthreads();
+    const Way few = quickest(kFewRows), many = quickest(kManyRows);
+    for_own_sequences([&](int, Demand& demand) { claim(demand, demand.kind ? many : few); });
+    __syncthreads();
+    await_previous_kernel();
+    admit_next_kernel();
+    for_own_sequences([&](int sequence, const Demand& demand) { list(sequence, demand); });
+    if (const int name = blockDim.x - 1 - threadIdx.x; name < kQueues) {
+      const Queue& queue = params_.queues[name];
+      *queue.counts = {min(slots_before(name, kSizeClasses), queue.capacity), blocks_for(many, few),
+                       0};
     }
-    const uint32_t before = __shfl_up_sync(kAllLanes, x, 1);
-    const uint32_t first = add_saturating(sum, lane() ? before : 0);
-    sum = add_saturating(sum, __shfl_sync(kAllLanes, x, 31));
-    return first;
   }
 
   FMHA_DEVICE Demand demand_of(int sequence) const {
@@ -91,130 +73,135 @@ class Planner {
     const int length = query_span(p, sequence).length, kv_len = key_span(p, sequence).length;
     const int kind = length <= params_.longest_of_few ? kFewRows : kManyRows;
     const Crew& crew = params_.crews[kind];
-    const int span = min(length, max(crew.tile_rows / crew.group, 1));
+    const int span = min(length, crew.tile_tokens);
     const int first = diagonal_of(p, sequence, length, kv_len) + (length - span) / 2;
-    const Keys keys = keys_seen_by_any(p, first, first + span - 1, kv_len);
-    const int tiles = (length * crew.group + crew.tile_rows - 1) / crew.tile_rows;
-    return {kind, length, tiles * (heads_ / crew.group), keys.count(), 0};
+    const int keys = length ? keys_seen_by_any(p, first, first + span - 1, kv_len).count() : 0;
+    const int most = params_.is_invariant ? invariant_splits(crew, length, keys)
+                                          : min(keys >> crew.least_keys_log2, crew.most_splits);
+    return {.tiles = crew.rows_of_tile.quotient(length * crew.group + crew.tile_rows - 1),
+            .keys = float(keys),
+            .length = length,
+            .splits = uint16_t(max(most, 1)),
+            .kind = uint8_t(kind)};
   }
 
-  FMHA_DEVICE int splits_of(const Demand& demand, float splits_per_key) const {
-    const Crew& crew = params_.crews[demand.kind];
-    const float wanted = params_.is_invariant
-                             ? invariant_splits(crew, max(demand.length, 1), demand.keys)
-                             : fminf(demand.keys * splits_per_key, crew.most_splits);
-    return max(int(fminf(wanted, __fdividef(demand.keys + 1, crew.least_keys))), 1);
+  FMHA_DEVICE float splits_of(const Demand& demand, float splits_per_key) const {
+    const float wanted = params_.is_invariant ? kInfinity : floorf(demand.keys * splits_per_key);
+    return fmaxf(fminf(wanted, demand.splits), 1);
   }
 
-  template <class Body>
-  FMHA_DEVICE void for_demands(int kind, Body body) const {
-#pragma unroll 1
-    for (int i = lane(); i < count_; i += 32) {
-      const Demand demand = demands_[i];
-      if (demand.kind == kind && demand.tiles > 0) body(demand);
-    }
+  static FMHA_DEVICE float job_time(const Demand& demand, float splits, float overhead) {
+    return demand.keys * fast_reciprocal(splits) + (splits > 1 ? 2 * overhead : overhead);
+  }
+
+  static FMHA_DEVICE float total(float x) {
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) x += __shfl_xor_sync(kAllLanes, x, step);
+    return x;
   }
 
   // Way 0 splits nothing. The others cut the keys into about so many jobs for each worker.
   FMHA_DEVICE Way weigh(int kind, int number) const {
     const Crew& crew = params_.crews[kind];
+    const bool may_split = crew.most_partials > 0 && !params_.is_invariant;
+    if (number > 0 && !may_split) return {0, 0, 0, kInfinity};
+    const auto for_demands = [&](auto body) {
+#pragma unroll 2
+      for (int i = lane(); i < count_; i += 32) {
+        const Demand demand = demands_[i];
+        body(demand, demand.kind == kind ? float(demand.tiles) : 0);
+      }
+    };
+    const float workers = __fdividef(crew.workers, params_.queues[kind].jobs_per_slot.value);
     const float waves = number <= 4 ? number : number == 5 ? 6 : 4 * (number - 4);
     float keys = 0;
-    for_demands(kind, [&](const Demand& demand) { keys += float(demand.tiles) * demand.keys; });
-    const float splits_per_key = 1.0001f * waves * crew.workers / fmaxf(total(keys), 1);
+    for_demands([&](const Demand& demand, float tiles) { keys += tiles * demand.keys; });
+    const float splits_per_key = __fdividef(1.0001f * waves * workers, fmaxf(total(keys), 1));
 
     const auto for_jobs = [&](auto body) {
-      for_demands(kind, [&](const Demand& demand) {
-        const int splits = splits_of(demand, splits_per_key);
-        body(float(demand.tiles) * splits, job_time(demand, splits),
-             splits > 1 ? float(demand.length) * heads_ * splits : 0);
+      for_demands([&](const Demand& demand, float tiles) {
+        const float splits = splits_of(demand, splits_per_key);
+        body(tiles * splits, tiles > 0 ? job_time(demand, splits, crew.overhead_keys) : 0,
+             tiles > 0 && splits > 1 ? demand.length * splits : 0);
       });
     };
     float longest = 0, work = 0, partials = 0, long_jobs = 0, long_work = 0;
-    for_jobs([&](float jobs, float time, float rows) {
-      longest = fmaxf(longest, time), work += jobs * time, partials += rows;
+    for_jobs([&](float jobs, float time, float tokens) {
+      longest = fmaxf(longest, time), work += jobs * time, partials += tokens;
     });
-    longest = across_warp(longest, [](float a, float b) { return fmaxf(a, b); });
+    longest = __uint_as_float(__reduce_max_sync(kAllLanes, __float_as_uint(longest)));
     for_jobs([&](float jobs, float time, float) {
       if (time > 0.75f * longest) long_jobs += jobs, long_work += jobs * time;
     });
     work = total(work), partials = total(partials);
-    if (number > 0 && partials > crew.most_partials) return {0, 0, kInfinity};
+    long_jobs = total(long_jobs), long_work = total(long_work);
 
     // The longest jobs end in waves. Shorter ones fill the gaps, but not exactly.
-    const float in_waves = ceilf(total(long_jobs) / crew.workers) * longest;
-    const float unevenness = longest / 8 * (1 - total(long_work) / fmaxf(work, 1));
-    const float joining = partials > 0 ? crew.overhead_keys : 0;
-    return {splits_per_key, longest, fmaxf(in_waves, work / crew.workers) + unevenness + joining};
-  }
-
-  FMHA_DEVICE float job_time(const Demand& demand, int splits) const {
-    return __fdividef(demand.keys, splits) +
-           params_.crews[demand.kind].overhead_keys * (splits > 1 ? 2 : 1);
+    const float in_waves = ceilf(__fdividef(long_jobs, workers) - 1e-4f) * longest;
+    const float unevenness = longest / 8 * (1 - __fdividef(long_work, fmaxf(work, 1)));
+    work = __fdividef(work, workers);
+    const float time = fmaxf(in_waves, work) + unevenness + (partials > 0 ? crew.overhead_keys : 0);
+    const bool fits = number == 0 || partials * heads_ <= crew.most_partials;
+    return {splits_per_key, longest, work, fits ? time : kInfinity};
   }
 
   FMHA_DEVICE Way quickest(int kind) const {
-    Way best = shared_.ways[kind][0];
+    const uint32_t time = __float_as_uint(shared_.ways[kind][lane() % kWays].time);
+    const uint32_t best = __ballot_sync(kAllLanes, time == __reduce_min_sync(kAllLanes, time));
+    return shared_.ways[kind][__ffs(best) - 1];
+  }
+
+  // Many rows are bound by arithmetic and few by memory, so they are best run side by side. The
+  // former keep as many blocks as let them end first.
+  FMHA_DEVICE uint32_t blocks_for(const Way& many, const Way& few) const {
+    const float together = many.work + params_.time_of_few * few.work;
+    const float waves = floorf(__fdividef(together, many.longest_job));
+    if (!(waves >= 1 && together > 1.05f * many.work)) return UINT32_MAX;
+    return ceilf(
+        __fdividef(many.work * params_.crews[kManyRows].workers, waves * many.longest_job) - 1e-3f);
+  }
+
+  FMHA_DEVICE uint32_t own_slots(const Demand& demand, bool joins) const {
+    return joins ? demand.length * split_kv::combine_team(demand.splits)
+                 : demand.tiles * demand.splits;
+  }
+
+  FMHA_DEVICE void claim(Demand& stored, const Way way) const {
+    Demand demand = stored;
+    const float splits = splits_of(demand, way.splits_per_key);
+    const float time = job_time(demand, splits, params_.crews[demand.kind].overhead_keys);
+    demand.splits = splits;
+    demand.size_class =
+        min(max(int(2 * __log2f(__fdividef(way.longest_job, time))), 0), kSizeClasses - 1);
+    demand.slot =
+        atomicAdd(&shared_.slots[demand.kind][demand.size_class], own_slots(demand, false));
+    if (demand.splits > 1) {
+      demand.join_slot = atomicAdd(&shared_.slots[kJoins][0], own_slots(demand, true));
+      demand.first_partial = atomicAdd(&shared_.partials, demand.length * heads_ * demand.splits);
+    }
+    stored = demand;
+  }
+
+  FMHA_DEVICE uint32_t slots_before(int name, int size_class) const {
+    uint32_t slots = 0;
 #pragma unroll
-    for (const Way way : shared_.ways[kind]) {
-      if (way.time < best.time) best = way;
-    }
-    return best;
+    for (int i = 0; i < kSizeClasses; ++i) slots += i < size_class ? shared_.slots[name][i] : 0;
+    return slots;
   }
 
-  // A sequence's jobs in this warp's part of a queue.
-  FMHA_DEVICE uint32_t own_jobs(const Demand& demand, int splits, const Way& way) const {
-    if (lists_joins()) {
-      const int blocks = split_kv::combine_blocks(demand.length * heads_, splits);
-      return splits > 1 ? blocks * split_kv::combine_slices(params_.problem) : 0;
-    }
-    const float halvings = __log2f(way.longest_job / job_time(demand, splits));
-    const int size_class = min(max(int(2 * halvings), 0), kSizeClasses - 1);
-    return demand.kind == kind() && size_class == rank() ? demand.tiles * splits : 0;
-  }
-
-  // First only counts, and gives the split sequences their memory. Then writes the entries.
-  template <bool kWrites>
-  FMHA_DEVICE Tally list(Tally tally, Entry* entries = nullptr) const {
-    uint32_t partials = 0;
+  // Sequences that overlap, as bad starts make them, may have more jobs than there is room for.
+  FMHA_DEVICE void list(int sequence, const Demand demand) const {
 #pragma unroll 1
-    for (int sequence = lane(); sequence - lane() < count_; sequence += 32) {
-      Demand demand{};
-      if (sequence < count_) {
-        const Demand& stored = demands_[sequence];
-        demand = {stored.kind, stored.length, stored.tiles, stored.keys,
-                  kWrites ? stored.first_partial : 0};
-      }
-      const Way way = demand.kind == kFewRows ? for_few_ : for_many_;
-      const int splits = splits_of(demand, way.splits_per_key);
-      const uint32_t jobs = own_jobs(demand, splits, way);
-      const uint32_t listed = __ballot_sync(kAllLanes, jobs > 0);
-      if (!listed) continue;
-      const int first_job = take_range(tally.jobs, jobs);
-      if (kWrites && jobs > 0) {
-        entries[tally.entries + __popc(listed & (1u << lane()) - 1)] = {first_job, sequence, splits,
-                                                                        demand.first_partial};
-      }
-      tally.entries += __popc(listed);
-      if (!kWrites && lists_joins()) {
-        const int first = take_range(partials, jobs > 0 ? demand.length * heads_ * splits : 0);
-        if (jobs > 0) demands_[sequence].first_partial = first;
-      }
-    }
-    return tally;
-  }
-
-  FMHA_DEVICE void finish_queue() const {
-    if (rank() == kSizeClasses && !lists_joins()) return;
-    Tally tally{};
-    for (int earlier = kind() * kWays; earlier < warp() && !lists_joins(); ++earlier) {
-      tally.entries += shared_.tallies[earlier].entries;
-      tally.jobs = add_saturating(tally.jobs, shared_.tallies[earlier].jobs);
-    }
-    const Queue& queue = params_.queues[lists_joins() ? kJoins : kind()];
-    if (shared_.tallies[warp()].entries > 0) tally = list<true>(tally, queue.entries);
-    if (rank() >= kSizeClasses - 1 && lane() == 0) {
-      *queue.counts = {int(tally.entries), int(tally.jobs), 0};
+    for (int joins = 0; joins <= (demand.splits > 1); ++joins) {
+      const Queue& queue = params_.queues[joins ? int{kJoins} : demand.kind];
+      const uint32_t first =
+          joins ? demand.join_slot : slots_before(demand.kind, demand.size_class) + demand.slot;
+      const Entry entry{int(first * queue.jobs_per_slot.value), sequence, demand.splits,
+                        int(demand.first_partial)};
+      const uint32_t count =
+          min(own_slots(demand, joins), queue.capacity - min(first, queue.capacity));
+#pragma unroll 4
+      for (uint32_t i = 0; i < count; ++i) queue.slots[first + i] = entry;
     }
   }
 
@@ -222,7 +209,6 @@ class Planner {
   Shared& shared_;
   Demand* const demands_;
   const int count_, heads_;
-  Way for_few_, for_many_;
 };
 
 }  // namespace fmha::cuda::schedule

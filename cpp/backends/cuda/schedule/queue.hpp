@@ -5,27 +5,30 @@
 // a sequence's `first_partial` on.
 #pragma once
 
-#include <cstdint>
+#include "device/divisor.hpp"
 
 namespace fmha::cuda::schedule {
 
 enum QueueName { kFewRows, kManyRows, kJoins, kQueues };
 constexpr int kKinds = kJoins;
 
-// One sequence's jobs in a queue.
+// A sequence's jobs follow each other, and all the slots that they lie in say this.
 struct alignas(16) Entry {
   int32_t first_job, sequence, splits, first_partial;
 };
 
 struct alignas(16) Counts {
-  int32_t entries, jobs;
+  uint32_t slots;
+  uint32_t blocks;  // that should take part, at most
   uint32_t taken;
 };
 
 // Null where the work is not scheduled.
 struct Queue {
   Counts* counts;
-  Entry* entries;
+  Entry* slots;
+  Divisor jobs_per_slot;
+  uint32_t capacity;
 };
 
 }  // namespace fmha::cuda::schedule

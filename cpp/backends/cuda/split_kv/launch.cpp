@@ -99,7 +99,6 @@ Splitting choose_splits(const fmha_kernel* kernel, const Outline& o, const Load&
     if ((o.keys_differ || straggles) && balancing > chosen.splits)
       chosen = {balancing, kKeysToBalance};
   }
-  if (knob("SPLITS", 0)) chosen = {knob("SPLITS", 0), 64};
   return {clamp_to(chosen.splits, 1, kMostSplits), chosen.least_keys};
 }
 
@@ -221,11 +220,10 @@ fmha_status combine(const fmha_kernel* kernel, const Params& params, fmha_call* 
                     fmha_message* error) {
   const auto& [p, partition] = params;
   const int warps = partition.partial_rows * partition.combine_team;
-  const Grid grid{
-      .blocks = {uint32_t(tiles_of(partition)), uint32_t(ceil_div(warps, kCombineWarps)),
-                 uint32_t(combine_slices(p))},
-      .threads = 32u * std::min(warps, kCombineWarps),
-      .overlaps_previous = is_for_hopper(kernel)};
+  const Grid grid{.blocks = {uint32_t(tiles_of(partition)),
+                             uint32_t(ceil_div(warps, kCombineWarps)), uint32_t(combine_slices(p))},
+                  .threads = 32u * std::min(warps, kCombineWarps),
+                  .overlaps_previous = is_for_hopper(kernel)};
   return enqueue(function_of(kernel, kCombine), grid, &params, call, error);
 }
 

@@ -61,10 +61,6 @@ FMHA_INLINE int combine_team(int splits) {
   return team;
 }
 
-FMHA_INLINE int combine_blocks(int rows, int splits) {
-  return ceil_div(int64_t{rows} * combine_team(splits), kCombineWarps);
-}
-
 FMHA_INLINE int combine_slices(const fmha_attention& a) {
   return ceil_div(a.out.shape[3], kCombineChannels);
 }

@@ -86,7 +86,7 @@ struct Work {
   }
 
   FMHA_DEVICE int64_t partial_index(const Partition& partition, int r) const {
-    if (!partition.queue.entries) {
+    if (!partition.queue.slots) {
       return (tile * partition.partial_rows + r) * partition.splits.value + split;
     }
     const auto [head, index] = row(partition, r);
@@ -179,7 +179,7 @@ FMHA_DEVICE Work locate_block(const Params& params, int block) {
   const int within = partition.section_blocks.remainder(block);
   const int step = partition.tiles_per_stream * partition.splits.value - 1 - width.quotient(within);
   return locate(params, first_stream + width.remainder(within), partition.splits.quotient(step),
-                   partition.splits.remainder(step));
+                partition.splits.remainder(step));
 }
 
 // The whole block calls this first. False if it has no more to do. `while_waiting` is called if

@@ -138,8 +138,8 @@ class Kernel {
   // Writes the row's scale, if the call is to, and returns it.
   FMHA_DEVICE float settle_scale(const CacheSide& side, int head) const {
     if (!present(side.scales)) return side.common_scale;
-    float& entry = static_cast<float*>(
-        side.scales.data)[offset_of(side.scales, to_.batch, head, to_.token)];
+    float& entry =
+        static_cast<float*>(side.scales.data)[offset_of(side.scales, to_.batch, head, to_.token)];
     if (!params_.writes_scales) return entry;
     uint32_t largest = 0;  // NaN if any is, since its bits exceed those of every number
     for_pieces([&](int, const Piece& x) {

@@ -17,7 +17,8 @@ bool comes_in_pieces(const fmha_append& p) {
     return !present(t) || comes_in_runs(t, axis, kWidePiece);
   };
   return in_pieces(p.cos, 1) && in_pieces(p.sin, 1) &&
-         accept_all_with_channels(p, [&](const char*, const fmha_tensor& t) { return in_pieces(t); });
+         accept_all_with_channels(p,
+                                  [&](const char*, const fmha_tensor& t) { return in_pieces(t); });
 }
 
 int64_t rows_of_token(const fmha_append& p) { return p.q.shape[1] + p.k.shape[1] + p.v.shape[1]; }
@@ -36,7 +37,10 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
                    fmha_message* error) {
-  Params params{.p = problem->append, .tokens = {}, .blocks_per_token = {}, .team = 0,
+  Params params{.p = problem->append,
+                .tokens = {},
+                .blocks_per_token = {},
+                .team = 0,
                 .writes_scales = (problem->features & FMHA_WRITE_SCALES) != 0};
   fmha_append& p = params.p;
   const int64_t tokens = p.k.shape[0] * p.k.shape[2];

@@ -32,6 +32,7 @@ def kernel(arch: str, dtype: str, widths: tuple[int, ...]) -> Kernel:
         tile=(0, 0, 0),
         pipeline="",
         functions=functions,
+        writes_to_host=True,
     )
 
 

@@ -32,7 +32,8 @@ class Kernel {
     float scales[kMixed ? kCount : 2];
 
     FMHA_DEVICE void set(int i, const fmha_tensor& t, const void* origin, int64_t offset) {
-      rows[i] = static_cast<const char*>(origin) + offset * (kMixed ? element_size(t.dtype) : sizeof(T));
+      rows[i] =
+          static_cast<const char*>(origin) + offset * (kMixed ? element_size(t.dtype) : sizeof(T));
     }
   };
 

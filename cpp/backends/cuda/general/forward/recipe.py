@@ -1,7 +1,17 @@
 """The attention kernels that take whatever the others decline."""
 
 from manifest import Instance
-from records import (DTYPES, EIGHT_BITS, ELEMENTS, Function, Kernel, Recipe, attention_dtypes, narrow_features, over_narrow_caches)
+from records import (
+    DTYPES,
+    EIGHT_BITS,
+    ELEMENTS,
+    Function,
+    Kernel,
+    Recipe,
+    attention_dtypes,
+    narrow_features,
+    over_narrow_caches,
+)
 from split_kv.functions import ALL_FEATURES, combine
 
 THREADS = 256

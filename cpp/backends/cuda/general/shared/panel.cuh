@@ -51,7 +51,8 @@ struct alignas(16) Panel {
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        (kDown ? at[inner][outer(i)] : at[outer(i)][inner]) = value(kDown ? inner : outer(i), batch[i]);
+        (kDown ? at[inner][outer(i)] : at[outer(i)][inner]) =
+            value(kDown ? inner : outer(i), batch[i]);
       }
     }
   }

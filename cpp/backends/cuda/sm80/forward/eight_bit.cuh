@@ -140,7 +140,7 @@ class WeightUnits {
   float unit_[2] = {FLT_MIN, FLT_MIN};
 };
 
-// Afterwards out[i] and out[i + 1] are neighbouring channels, as `InFours` says.
+// Afterwards the channels lie as `split_kv::InFours` says.
 template <int N>
 FMHA_DEVICE void pair_neighbours(float (&out)[N]) {
 #pragma unroll
@@ -149,10 +149,5 @@ FMHA_DEVICE void pair_neighbours(float (&out)[N]) {
     out[i + 3] = out[i], out[i] = odd;
   }
 }
-
-struct InFours {
-  static FMHA_DEVICE int first() { return 2 * first_column(); }
-  static FMHA_DEVICE constexpr int column(int i) { return i / 8 * 16 + i / 4 % 2 * 2 + i % 2; }
-};
 
 }  // namespace fmha::cuda::sm80::forward

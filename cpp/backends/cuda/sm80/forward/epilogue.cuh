@@ -64,7 +64,8 @@ FMHA_DEVICE void join_and_store(const Params& params, const Work& work,
     if (!join_cluster(params.partition, work, reinterpret_cast<Result&>(results), joined, total))
       return;
   }
-  split_kv::store_rows<T, Channels>(params, work, 0, 2 * (part * N + share * kShare), joined, total);
+  split_kv::store_rows<T, Channels>(params, work, 0, 2 * (part * N + share * kShare), joined,
+                                    total);
 }
 
 }  // namespace fmha::cuda::sm80::forward

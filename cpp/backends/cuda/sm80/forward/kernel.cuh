@@ -52,10 +52,11 @@ class Kernel {
   using ValueTile = Tile<kKeys, kDimV * kBytes / 2>;
   using Results = WarpResults<kWarps, kWarpDimV / 2>;
   using Out = std::conditional_t<kOptions, void, T>;
-  using Channels = std::conditional_t<kEightBit, InFours, split_kv::InPairs>;
+  using Channels = std::conditional_t<kEightBit, split_kv::InFours, split_kv::InPairs>;
   // Weights over 8-bit values find their own range, and need only stay finite.
   using Softmax =
-      OnlineSoftmax<std::conditional_t<kEightBit, BFloat16, T>, kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, kShape.dropout>;
+      OnlineSoftmax<std::conditional_t<kEightBit, BFloat16, T>,
+                    kOptions ? ScoreForm::kLogits : ScoreForm::kProducts, kShape.dropout>;
   using Scores = float[M][kWarpKeys / 2];
   static constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
 
@@ -154,7 +155,8 @@ class Kernel {
       fetch_keys(work_.keys.begin + stage * kKeys, stage);
       if (stage < kStages - 1) fetch_values(work_.keys.begin + stage * kKeys, stage);
     }
-    if constexpr (kEightBit) load_as_float16<kWarps>(params_, work_, query_tile(), scales().of_rows);
+    if constexpr (kEightBit)
+      load_as_float16<kWarps>(params_, work_, query_tile(), scales().of_rows);
     if constexpr (kOptions) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -324,10 +326,11 @@ class Kernel {
                                   {softmax_[m].reference(1), softmax_[m].sum(1)}};
       if constexpr (kSharesKeys) {
         __syncthreads();
-        join_and_store<Out, Channels, kParts>(params_, work_, *reinterpret_cast<Results*>(memory()), out_[m],
-                                  softmax);
+        join_and_store<Out, Channels, kParts>(params_, work_, *reinterpret_cast<Results*>(memory()),
+                                              out_[m], softmax);
       } else {
-        split_kv::store_rows<Out, Channels>(params_, work_, warp_row() + 16 * m, 0, out_[m], softmax);
+        split_kv::store_rows<Out, Channels>(params_, work_, warp_row() + 16 * m, 0, out_[m],
+                                            softmax);
       }
     }
   }

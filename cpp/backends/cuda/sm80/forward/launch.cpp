@@ -20,13 +20,15 @@ Pace pace_of(const fmha_kernel* kernel, const Function& function, const Outline&
   if (kernel->tile[0] == 16) {
     pace.step = size * (50 + 1.53f * channels);
     pace.lone_step = size * (loads_ahead(kernel) ? 230 + 1.3f * channels : 510 + channels);
+    if (o.kv_element_bytes == 1) pace.lone_step *= 0.55f;
     if (o.length * o.group() > rows) pace.waste = 1.4f;  // several tiles read the same keys
     pace.joins_in_cluster = is_for_hopper(kernel);
     return pace;
   }
   // With options, a warp that has no rows skips its products.
   const bool has_options = kernel->features & FMHA_BIAS;
-  const float full = size * kernel->tile[0] / 64 * ((has_options ? 420 : 200) + 2.5f * channels);
+  const float full = (o.kv_element_bytes == 1 ? 1.4f : 1) * size * kernel->tile[0] / 64 *
+                     ((has_options ? 420 : 200) + 2.5f * channels);
   pace.step = full * (has_options ? 0.68f + 0.32f * rows / kernel->tile[0] : 1);
   pace.lone_step = full * (has_options ? 1.42f : 1.2f);
   if (!loads_ahead(kernel)) pace.waste = 1.15f;
@@ -50,7 +52,8 @@ Pace own_pace(const fmha_kernel* kernel, const Outline& o, float rows) {
 
 int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_device_info* device,
              fmha_message* why) {
-  return accept(kernel, *problem, why) ? split_kv::rate<own_pace>(kernel, *problem, device, why) : 0;
+  return accept(kernel, *problem, why) ? split_kv::rate<own_pace>(kernel, *problem, device, why)
+                                       : 0;
 }
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,

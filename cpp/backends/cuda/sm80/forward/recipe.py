@@ -48,7 +48,9 @@ class Form:
         dims = f"d{self.dim}" + f"v{self.dim_v}" * (self.dim != self.dim_v)
         name = f"{label}_{dtype}_{dims}_{self.rows}x{self.keys}_s{self.stages}"
         name += "_options" * (self.options and label == "mma" and not self.scheduled)
-        return name + "_dropout" * self.dropout + "_narrow" * self.narrow + "_serving" * self.scheduled
+        return (
+            name + "_dropout" * self.dropout + "_narrow" * self.narrow + "_serving" * self.scheduled
+        )
 
     @property
     def warps(self) -> int:
@@ -70,9 +72,13 @@ class Form:
     def resident_blocks(self, arch: str) -> int:
         # While one decode block starts or ends, the others keep the memory busy.
         most = 8 // self.warps if self.rows > DECODE_ROWS or self.dim_v > 128 else 4
-        if (self.rows, self.keys, self.stages) == (64, 64, 1) and not (self.options or self.dropout):
+        if (self.rows, self.keys, self.stages) == (64, 64, 1) and not (
+            self.options or self.dropout
+        ):
             widest = max(self.dim, self.dim_v)
             most = 4 if widest <= 64 else 3 if widest <= 128 else 2
+        if self.narrow and self.rows == 64 and max(self.dim, self.dim_v) <= 128:
+            most = 3
         return max(1, min(MULTIPROCESSOR_BYTES[arch] // (self.shared_bytes + 1280), most))
 
 
@@ -157,7 +163,9 @@ def attention(
     return Kernel(
         name=f"{arch}_{form.name(dtype)}",
         dtype=dtype,
-        dtypes=over_narrow_caches(dtype, EIGHT_BITS) if narrow else attention_dtypes(dtype, form.options),
+        dtypes=over_narrow_caches(dtype, EIGHT_BITS)
+        if narrow
+        else attention_dtypes(dtype, form.options),
         head_dim=dim,
         head_dim_v=dim_v,
         tile=(rows, keys, dim),

@@ -30,8 +30,8 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
                                 .group = p.heads_per_kv_head,
                                 .workers = resident * call->device->multiprocessors,
                                 .overhead_keys = 128,
-                                .least_keys = 256};
-  schedule::Launch scheduled(kernel, *problem, many, call);
+                                .least_keys_log2 = 8};
+  schedule::Launch scheduled(kernel, *problem, many, false, call);
   FMHA_TRY(scheduled.plan(p, error));
   if (scheduled.has_many_rows()) FMHA_TRY(scheduled.attend(schedule::kManyRows, error));
   return scheduled.finish(error);

@@ -77,9 +77,10 @@ FMHA_DEVICE void write_floats(const float (&o)[L::kDv / 2], const Params& params
   const int channels = out.shape[3], channel = L::first_channel(L::kDv) + first_column();
   for_own_rows(job, row, [&](int half, int own) {
     const Rows rows = query_rows(params.problem, job, own);
-    float* to = is_split<L>(job)
-                    ? params.partial_out + uint64_t{partial_index(job, own)} * uint32_t(channels)
-                    : static_cast<float*>(out.data) + offset_of(out, rows.batch, rows.head, rows.first);
+    float* to =
+        is_split<L>(job)
+            ? params.partial_out + uint64_t{partial_index(job, own)} * uint32_t(channels)
+            : static_cast<float*>(out.data) + offset_of(out, rows.batch, rows.head, rows.first);
     store_floats<L::kAligned>(o, half, to + channel, channels - channel);
   });
 }

@@ -35,6 +35,10 @@ FMHA_DEVICE void set_up(const Params& params, typename L::Shared& shared) {
     prefetch_map(params.out);
     if constexpr (L::kCopiesBias) prefetch_map(params.bias);
   }
+  if constexpr (L::kFp8) {
+    if (threadIdx.x < 256) shared.ones[threadIdx.x] = pack_fp8(1, 1, 1, 1);
+    fence_shared_for_copies();
+  }
   L::kBlocks > 1 ? sync_cluster() : __syncthreads();
 }
 
@@ -43,7 +47,7 @@ struct Kernel {
   using L = Layout<T, kShape>;
   static constexpr int kSharedBytes = sizeof(typename L::Shared);
   // The first warpgroup gives its registers to the consumers.
-  static constexpr int kKept = L::kGroups != 2 ? 32 : L::kByRows ? 56 : L::kAligned ? 40 : 72;
+  static constexpr int kKept = L::kGroups != 2 ? 32 : L::kByEngine ? 40 : 72;
   static constexpr int kGrown = L::kGroups != 2 ? 160 : 252 - kKept / 2;
 
   static FMHA_DEVICE void run(const Params& params) {

@@ -130,10 +130,9 @@ int32_t accept(const fmha_kernel* kernel, const fmha_problem& problem, fmha_mess
          accept_counts(kernel, problem.attention, why);
 }
 
-int32_t accept_page_size(const fmha_kernel* kernel, const fmha_attention& a, fmha_message* why) {
-  if (box_rows(page_size_of(a), tile_keys(kernel)) >= kSmallestBox) return 1;
-  return FMHA_DECLINE(why, "the page size, %d, is not a multiple of %d", page_size_of(a),
-                      kSmallestBox);
+int32_t accept_page_size(const fmha_kernel* kernel, int page_size, fmha_message* why) {
+  if (box_rows(page_size, tile_keys(kernel)) >= kSmallestBox) return 1;
+  return FMHA_DECLINE(why, "the page size, %d, is not a multiple of %d", page_size, kSmallestBox);
 }
 
 Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
@@ -168,7 +167,9 @@ fmha_status describe_rows(const fmha_kernel* kernel, const fmha_attention& a, Co
 
 int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_device_info* device,
              fmha_message* why) {
-  if (!accept(kernel, *problem, why) || !accept_page_size(kernel, problem->attention, why)) return 0;
+  if (!accept(kernel, *problem, why) ||
+      !accept_page_size(kernel, page_size_of(problem->attention), why))
+    return 0;
   return rate_by(estimate<Copies::kByEngine>, kernel, *problem, device);
 }
 

@@ -13,7 +13,7 @@ inline int tile_keys(const fmha_kernel* kernel) { return kernel->tile[1]; }
 // Declines, returning 0, a problem with options or arrays that an aligned kernel cannot take.
 int32_t accept(const fmha_kernel* kernel, const fmha_problem& problem, fmha_message* why);
 // Likewise, pages that the copy engine cannot bring.
-int32_t accept_page_size(const fmha_kernel* kernel, const fmha_attention& a, fmha_message* why);
+int32_t accept_page_size(const fmha_kernel* kernel, int page_size, fmha_message* why);
 
 // The quickest way to split every run of rows alike.
 Division divide(const fmha_kernel* kernel, const Outline& outline, Copies copies);

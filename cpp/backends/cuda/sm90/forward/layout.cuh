@@ -54,10 +54,10 @@ struct Shape {
   bool q_in_registers;
   Options options;
   bool dropout;
-  bool splits;   // if so, it leaves its results to be combined
+  bool splits;     // if so, it leaves its results to be combined
   bool scheduled;  // then only for the jobs that are split: see schedule/queue.hpp
-  bool by_rows;  // warps copy aligned keys and values, so that pages may have any size
-  bool aligned;  // if not, warps copy the rows in place of the copy engine
+  bool by_rows;    // warps copy aligned keys and values, so that pages may have any size
+  bool aligned;    // if not, warps copy the rows in place of the copy engine
 };
 
 template <class Element, Shape kShape>
@@ -81,10 +81,11 @@ struct Layout {
   static constexpr bool kByRows = kShape.by_rows, kByEngine = kAligned && !kByRows;
   static constexpr int kBlocks = kShape.blocks;
   // Each copy takes a warp some time to start, so small pages need several.
-  static constexpr int kLoaders = kByRows ? 2 : !kAligned || (kScheduled && !kFp8) ? 3 : 1;
+  static constexpr int kLoaders = !kAligned || (kScheduled && !kFp8) ? 3 : 1;
   // Shared memory holds whole panels, of which the products may use a part.
   static constexpr int kHeldD = (kD + kDepth - 1) / kDepth * kDepth;
-  static constexpr int kHeldDv = ((kDv >> kFp8) + kPanelChannels - 1) / kPanelChannels * kPanelChannels;
+  static constexpr int kHeldDv =
+      ((kDv >> kFp8) + kPanelChannels - 1) / kPanelChannels * kPanelChannels;
   static constexpr int kSlotBytes = 2 * kKeys * (kHeldD > kHeldDv ? kHeldD : kHeldDv);
   static constexpr int kStagingBytes = kShape.staging_bytes;
   static_assert(kSlots <= kJobsKept / 2);
@@ -98,6 +99,7 @@ struct Layout {
     uint8_t q[kGroups][2 * kGroupRows * kHeldD];
     uint8_t tiles[kSlots][kSlotBytes];
     uint8_t staging[4 * kGroups][kStagingBytes];
+    uint32_t ones[kFp8 ? 256 : 4];  // see fp8_loop.cuh
     Job jobs[kJobsKept];
     uint32_t steps[kSlots][kGroups];  // tile << kTileShift | flags
 
@@ -106,7 +108,7 @@ struct Layout {
     Barrier q_filled[kGroups], q_drained[kGroups];
     Barrier job_wanted, job_ready;
     Barrier delivered[4 * kGroups], collected[4 * kGroups];  // see exchange.cuh
-    Barrier turned[kSlots / 2];                              // see transposer.cuh
+    Barrier turned[kSlots];                                  // see transposer.cuh
   };
 
   // Of those that this block takes, if it takes `channels`.

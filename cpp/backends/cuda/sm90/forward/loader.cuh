@@ -17,9 +17,7 @@ class Loader {
       : params_(params),
         shared_(shared),
         warp_(warp),
-        piece_row_(L::kByRows     ? warp * 32 * kOwnPieces + lane()
-                   : L::kAligned ? (lane() * L::kLoaders + warp) * params.k.box_rows
-                                 : 0) {}
+        piece_row_(L::kByEngine ? (lane() * L::kLoaders + warp) * params.k.box_rows : 0) {}
 
   FMHA_DEVICE void run() {
     for (uint32_t number = 0;; ++number) {
@@ -31,7 +29,8 @@ class Loader {
   }
 
  private:
-  static constexpr int kOwnPieces = L::kByRows ? L::kKeys / (32 * L::kLoaders) : 1;
+  using Gatherer = RowGatherer<L::kKeys, L::kLoaders>;
+  static constexpr int kOwnPieces = L::kByRows ? Gatherer::kOwn : 1;
   struct Pieces {
     Rows at[kOwnPieces] = {{-1, 0, 0, 0}};
 
@@ -53,11 +52,12 @@ class Loader {
         asked = true;
       }
       const bool any = tile < tiles.end, last = next >= tiles.end;
-      step(job,
-           any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
-               : kFirst | kLast,
-           any ? pieces_of({job.sequence, kv_head, job.k_start, {tiles.first_key, job.kv_len}}, tile)
-               : Pieces{});
+      step(
+          job,
+          any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
+              : kFirst | kLast,
+          any ? pieces_of({job.sequence, kv_head, job.k_start, {tiles.first_key, job.kv_len}}, tile)
+              : Pieces{});
       if (last) return;
       tile = next;
     }
@@ -71,13 +71,18 @@ class Loader {
   }
 
   FMHA_DEVICE Pieces pieces_of(const KeyRun& run, int tile) const {
-    const int key = tile * L::kKeys + piece_row_, rows = L::kByRows ? 1 : params_.k.box_rows;
+    const Problem& p = params_.problem;
     Pieces pieces;
+    if constexpr (L::kByRows) {
 #pragma unroll
-    for (int i = 0; i < kOwnPieces; ++i) {
-      pieces.at[i] = L::kByRows || piece_row_ < L::kKeys
-                         ? box_of<L::kAligned>(params_.problem, run, key + 32 * i, rows)
-                         : Rows{};
+      for (int i = 0; i < kOwnPieces; ++i) {
+        pieces.at[i] = box_in_pages(p, run, tile * L::kKeys + Gatherer(warp_).own_row(i), 1);
+      }
+    } else if constexpr (L::kAligned) {
+      const int key = tile * L::kKeys + piece_row_;
+      pieces.at[0] = piece_row_ < L::kKeys ? box_of(p, run, key, params_.k.box_rows) : Rows{};
+    } else {
+      pieces.at[0] = keys_in_a_row(p, run, tile * L::kKeys);
     }
     return pieces;
   }
@@ -113,16 +118,18 @@ class Loader {
   FMHA_DEVICE void fill(int slot, const RowMap& map, const Pieces& pieces, int first_channel) {
     Barrier& filled = shared_.ring.filled[slot];
     __syncwarp();
-    if (lane() == 0) filled.arrive_expecting(pieces.any() && warp_ == 0 ? 2 * L::kKeys * kChannels : 0);
+    if (lane() == 0)
+      filled.arrive_expecting(pieces.any() && warp_ == 0 ? 2 * L::kKeys * kChannels : 0);
     if (kEveryLaneArrives && lane() > 0) filled.arrive();
-    if (pieces.any() && piece_row_ < L::kKeys) {
-      const uint32_t to = shared_address(shared_.tiles[slot]) + 2 * piece_row_ * kPanel;
-      const Coordinates at(map, pieces.at[0]);
+    const int boxes = __popc(__ballot_sync(kAllLanes, pieces.any() && piece_row_ < L::kKeys));
+    for_boxes(Coordinates(map, pieces.at[0]), boxes, [&](Coordinates at, int i) {
+      const int row = (i * L::kLoaders + warp_) * map.box_rows;
+      const uint32_t to = shared_address(shared_.tiles[slot]) + 2 * row * kPanel;
 #pragma unroll
       for (int channel = 0; channel < kChannels; channel += kPanel) {
         load_panel(map, at, first_channel + channel, to + 2 * L::kKeys * channel, filled);
       }
-    }
+    });
     __syncwarp();
   }
 
@@ -131,11 +138,12 @@ class Loader {
                           int first_channel) {
     constexpr int kPanels = kChannels / kPanelChannels;
     const uint32_t to = shared_address(shared_.tiles[slot]);
-    if (L::kByRows && pieces.any()) {
-#pragma unroll
-      for (int i = 0; i < kOwnPieces; ++i) {
-        gather_rows<32, L::kKeys, kPanels>(to + 32 * (warp_ * kOwnPieces + i) * kPanelRowBytes,
-                                           first_row_of(t, pieces.at[i]), 0, t.shape[3]);
+    if constexpr (L::kByRows) {
+      const bool is_whole = pieces.at[0].count > 0 && pieces.at[kOwnPieces - 1].count > 0;
+      if (__all_sync(kAllLanes, is_whole && params_.has_short_offsets)) [[likely]] {
+        Gatherer(warp_).template load_whole<kPanels>(to, t, pieces.at, 0);
+      } else if (pieces.any()) {
+        Gatherer(warp_).template load<kPanels>(to, t, pieces.at, 0);
       }
     } else if (pieces.any()) {
       LooseRows(t, piece_bytes, pieces.at[0], first_channel)

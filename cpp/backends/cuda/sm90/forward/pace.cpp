@@ -31,10 +31,11 @@ Pace pace_of(const fmha_kernel* kernel, const Outline& o, float rows, Copies cop
   const float busy = groups * (softmax + products), alone = 3.2f * softmax + products;
   float step = 320 + kernel->tile[1] * std::max({busy, alone, copying});
   if (copies == Copies::kByEngine) {
-    const float boxes = channels / kernel->tile[2] * kernel->tile[1] / box_rows(o.page_size, kernel->tile[1]);
+    const float boxes =
+        channels / kernel->tile[2] * kernel->tile[1] / box_rows(o.page_size, kernel->tile[1]);
     step = std::max(step, 85 * boxes);
   }
-  if (copies == Copies::kByRows) step *= 1.1f;
+  if (copies == Copies::kByRows) step *= 1.3f;
   if (kernel->tile[2] < 64) step *= 1.02f;
   if (!loads_ahead(kernel)) step *= 1.6f;
   const bool aligns_bias = copies_bias(kernel) && o.loose_bias_bytes > 0;

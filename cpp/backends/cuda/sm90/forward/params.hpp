@@ -17,8 +17,9 @@ struct Params {
   PackedMask mask;
   Tickets* tickets;  // null if each block has one job at most
   int32_t job_limit;
-  schedule::Queue queue;  // in place of those two and `splits`, in a scheduled kernel
-  int32_t runs_at_once;  // of query rows, on the whole card
+  int32_t has_short_offsets;  // in k and v
+  schedule::Queue queue;      // in place of those two and `splits`, in a scheduled kernel
+  int32_t runs_at_once;       // of query rows, on the whole card
   // Jobs that share the keys of one run. Their results lie by [sequence, head, row, split].
   Divisor splits;
   void* partial_softmax;

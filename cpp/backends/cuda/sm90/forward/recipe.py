@@ -39,6 +39,7 @@ OPTIONS = {
     "bias": Options("kBias", "_bias", ("MASK", "BIAS")),
 }
 BIAS_SLOTS = 2
+ONES_BYTES = 1024  # see fp8_loop.cuh
 ALIGN_BIAS = Function(
     name="sm90_align_bias",
     header="sm90/forward/align_bias.cuh",
@@ -76,15 +77,15 @@ def sizes_of(instance: Instance) -> Sizes:
     best_rows = 192 if max(d, dv) <= 64 and is_plain else 128
     best_keys = 128 if max(d, dv) <= 128 else 96 if d + dv <= 320 else 64
     if instance["dtype"] == "fp8":
-        best_keys = 128
+        best_rows, best_keys = 192 if d <= 128 else 128, 128
     has_half_panels = blocks > 1 and d % 64 and not instance["unaligned"]
     best = (best_rows, best_keys, 32 if has_half_panels else 64)
     rows, keys, depth = tile = instance["tile"] or best
     if rows not in (64, 128, 192) or keys not in (64, 96, 128) or depth not in (32, 64):
         expected = "64, 128 or 192 rows, by 64, 96 or 128 keys, by a depth of 32 or 64"
         raise instance.error("tile", f"expected {expected}")
-    if (blocks > 1 or instance["unaligned"]) and tile != best:
-        raise instance.error("tile", "wide heads and unaligned rows have no such choice")
+    if (blocks > 1 or instance["unaligned"] or instance["dtype"] == "fp8") and tile != best:
+        raise instance.error("tile", "wide heads, unaligned rows and fp8 have no such choice")
     if instance["options"] == "bias" and (blocks > 1 or instance["unaligned"] or keys % 64):
         raise instance.error(
             "options", '"bias" needs aligned rows, head dims to 256, and a tile of 64 or 128 keys'
@@ -96,7 +97,7 @@ def spend_registers(instance: Instance, by_rows: bool) -> tuple[int, bool]:
     """What is left beside o, s and p goes to early scores, and then to q."""
     _, d, dv, rows, keys, depth = sizes_of(instance)
     if instance["dtype"] == "fp8":
-        return (instance["stages"] or 1) - 1, False
+        return 0, False  # Its loop has neither choice.
     spare = (128 if rows == 192 else 208) - dv // 2 - 3 * keys // 4
     if spare < 0:
         raise instance.error("tile", f"with head_dim_v = {dv} it does not fit in the registers")
@@ -104,10 +105,8 @@ def spend_registers(instance: Instance, by_rows: bool) -> tuple[int, bool]:
         return keys // 4, False  # Scores are not kept there, so their weights take no room.
     if instance["dropout"]:
         spare -= GENERATOR_REGISTERS
-    if instance["unaligned"]:
+    if instance["unaligned"] or by_rows:
         spare -= LOADER_REGISTERS
-    if by_rows:
-        spare -= LOADER_REGISTERS // 2
     early = keys // 8 if keys // 8 <= spare else 0
     return early, depth == 64 and early + d // 4 <= spare
 
@@ -121,7 +120,7 @@ class Staging(NamedTuple):
 
 def staging_of(instance: Instance) -> Staging:
     blocks, _, dv, _, keys, _ = sizes_of(instance)
-    panels = 1 if -(-dv // 64) % 2 or instance["unaligned"] else 2
+    panels = 1 if -(-dv // 64) % 2 or instance["unaligned"] or instance["dtype"] == "fp8" else 2
     return Staging(panels, max(panels * STAGED_PANEL_BYTES, 16 * keys * 4 * (blocks > 1)))
 
 
@@ -136,10 +135,9 @@ def spend_shared_memory(instance: Instance) -> tuple[int, int]:
     slot_bytes = 2 * keys * max(held_d, held_dv)
     fewest, most = (2, 2) if instance["pipeline"] == "qr" else (3, MOST_SLOTS)
     slots = min((TILE_BYTES - fixed) // slot_bytes, most)
-    slots -= slots % 2 * is_fp8  # so that each slot is always for k, or always for v
     if slots < fewest:
         raise instance.error("tile", f"with head_dim = {d} it does not fit in shared memory")
-    return slots, fixed + slots * slot_bytes + BARRIER_BYTES
+    return slots, fixed + slots * slot_bytes + BARRIER_BYTES + ONES_BYTES * is_fp8
 
 
 def attend(instance: Instance, name: str, splits: bool, by_rows: bool = False) -> Function:
@@ -182,19 +180,25 @@ def static_functions(instance: Instance, name: str) -> list[Function]:
     return [whole, combine(instance["dtype"]), PACK_MASK, split, *aligning]
 
 
+def takes_any_pages(instance: Instance) -> bool:
+    """The warps that would copy the rows have other work in fp8, and few registers at 192 rows."""
+    return instance["dtype"] != "fp8" and sizes_of(instance).rows <= 128
+
+
 def serving_functions(instance: Instance, arch: str, name: str) -> list[Function]:
     is_fp8, sizes = instance["dtype"] == "fp8", sizes_of(instance)
-    for field in ("dropout", "unaligned", *["options"] * (is_fp8 or instance["options"] != 1)):
+    takes_options = instance["options"] is True and not is_fp8
+    for field in ("dropout", "unaligned", *["options"] * (not takes_options)):
         if instance[field]:
             raise instance.error(field, "a serving kernel has no such form")
     dims = (128, 256) if is_fp8 else (64, 128, 256)
     if sizes.d not in dims or sizes.dv != sizes.d or sizes.blocks > 1:
         raise instance.error("head_dim", f"a serving kernel takes one of {dims}, for v too")
-    if sizes.keys not in ((128,) if is_fp8 else (64, 128)) or sizes.depth != 64:
-        raise instance.error("tile", "a serving kernel has a depth of 64, and 128 keys or, in 16 bits, 64")
+    if sizes.keys == 96 or sizes.depth != 64:
+        raise instance.error("tile", "a serving kernel has 64 or 128 keys, and a depth of 64")
     many = attend(instance, name, splits=True)
     few = scheduled_decode(instance, arch, sizes.d, sizes.dv, narrow=is_fp8)
-    by_rows = [] if is_fp8 else [attend(instance, name, splits=True, by_rows=True)]
+    by_rows = [attend(instance, name, splits=True, by_rows=True)] * takes_any_pages(instance)
     return [*PLAN_AND_JOIN, many, few, PACK_MASK, *by_rows]
 
 
@@ -209,10 +213,12 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     dims = f"d{d}" if d == dv else f"d{d}v{dv}"
     name = f"{arch}_{dtype}_{dims}_{'x'.join(map(str, tile))}" + "_qr" * (pipeline == "qr")
     name += "_unaligned" * (not aligned) + options.suffix + "_dropout" * dropout
-    name += "_serving" * serving + (f"_v{instance['stages']}" if dtype == "fp8" and instance["stages"] else "")
+    name += "_serving" * serving
     features = PLAIN_FEATURES + options.features + ("PAGED",) * aligned + ("DROPOUT",) * dropout
-    # An fp8 kernel declines small pages, so paging would change the bits.
-    features += (("WIDE_OUT",) + ("BATCH_INVARIANT",) * (dtype != "fp8")) * serving
+    if serving:
+        features += ("WIDE_OUT",) + ("BATCH_INVARIANT",) * takes_any_pages(instance)
+    if dtype == "fp8":
+        features = tuple(x for x in features if x != "LSE")  # its sums have too few bits for that
     return Kernel(
         name=name,
         dtype=dtype,
@@ -221,7 +227,9 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dv,
         tile=tile,
         pipeline=pipeline,
-        functions=serving_functions(instance, arch, name) if serving else static_functions(instance, name),
+        functions=serving_functions(instance, arch, name)
+        if serving
+        else static_functions(instance, name),
         features=features,
         writes_to_host=aligned and not serving,
         variant="serving" if serving else "" if aligned else "unaligned",
@@ -229,5 +237,11 @@ def kernel(instance: Instance, arch: str) -> Kernel:
 
 
 RECIPES = [
-    Recipe(family="sm90", op="attention", archs=("sm90",), kernel=kernel, special_forms=("unaligned", "options", "serving"))
+    Recipe(
+        family="sm90",
+        op="attention",
+        archs=("sm90",),
+        kernel=kernel,
+        special_forms=("unaligned", "options", "serving"),
+    )
 ]

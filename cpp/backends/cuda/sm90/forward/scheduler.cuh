@@ -171,6 +171,8 @@ template <class L>
 FMHA_DEVICE void hand_out_jobs(const Params& params, typename L::Shared& shared) {
   JobOrder order(params, L::kGroups * kGroupRows);
   uint32_t ticket = blockIdx.x / L::kBlocks, with_queries = 0;
+  const uint32_t blocks = L::kScheduled ? min(params.queue.counts->blocks, gridDim.x) : 0;
+  if (L::kScheduled && ticket >= blocks) ticket = INT32_MAX;
   for (uint32_t number = 0;; ++number) {
     const Job job = order.find<L>(ticket);
     if (lane() == 0) {
@@ -190,7 +192,7 @@ FMHA_DEVICE void hand_out_jobs(const Params& params, typename L::Shared& shared)
     if (is_over) break;
     // A job drawn early might wait here while another multiprocessor is idle.
     shared.job_wanted.wait(number);
-    ticket = L::kScheduled  ? gridDim.x + draw_job(params.queue)
+    ticket = L::kScheduled    ? blocks + draw_job(params.queue)
              : params.tickets ? draw_ticket(params.tickets)
                               : params.job_limit;
   }

@@ -6,12 +6,12 @@
 namespace fmha::cuda::sm90::forward::serving {
 namespace {
 
-// An fp8 kernel lacks the last.
+// A kernel that lacks the last declines small pages.
 enum Functions { kPackMask = schedule::kFunctions, kAttendByRows };
 
-Copies copies_for(const fmha_kernel* kernel, int64_t page_size) {
+Copies copies_for(const fmha_kernel* kernel, int page_size) {
   if (is_fp8(kernel->dtype)) return Copies::kByEngine;
-  return box_rows(page_size, tile_keys(kernel)) < knob("BOX", 16) ? Copies::kByRows : Copies::kByThreeWarps;
+  return accept_page_size(kernel, page_size, nullptr) ? Copies::kByThreeWarps : Copies::kByRows;
 }
 
 float estimate(const fmha_kernel* kernel, const Outline& o) {
@@ -34,8 +34,9 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
   const fmha_attention& a = problem->attention;
   if (!accept(kernel, *problem, why) || !schedule::accept_counts(a, why)) return 0;
   if (!sm80::accept_stride("k", a.k, why) || !sm80::accept_stride("v", a.v, why)) return 0;
-  if (is_fp8(kernel->dtype) && !(accept_page_size(kernel, a, why) && accept_scales(a, why)))
+  if (!has_function(kernel, kAttendByRows) && !accept_page_size(kernel, page_size_of(a), why))
     return 0;
+  if (!accept_scales(a, why)) return 0;
   return rate_by(estimate, kernel, *problem, device);
 }
 
@@ -47,8 +48,8 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
                                 .group = 1,
                                 .workers = workers,
                                 .overhead_keys = 192,
-                                .least_keys = 512};
-  schedule::Launch scheduled(kernel, *problem, many, call);
+                                .least_keys_log2 = 9};
+  schedule::Launch scheduled(kernel, *problem, many, true, call);
   Params params{};
   if (!stage(*problem, call, params.problem)) return FMHA_OUT_OF_MEMORY;
   if (present(a.mask) && scheduled.has_many_rows() && a.sequences && a.max_kv_len) {
@@ -64,6 +65,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   params.queue = partition.queue;
   params.partial_softmax = partition.partial_softmax;
   params.partial_out = static_cast<float*>(partition.partial_out);
+  params.has_short_offsets = has_short_offsets(a.k) && has_short_offsets(a.v);
   params.runs_at_once = workers;
   const Grid grid{.blocks = {scheduled.blocks_for(schedule::kManyRows), 1, 1},
                   .overlaps_previous = true};

@@ -1,7 +1,8 @@
 // The two warpgroups that each hold half of the output's channels.
 //
-// The first finds the scores and the weights, and hands the weights on. The second holds its
-// product back until the next scores are found, so that the tensor cores run it under their softmax.
+// The first finds the scores and the weights, and hands the weights on. The second may hold its
+// product back until the next scores are started, so that it runs under their softmax. That frees
+// its half of the buffer later, and so only pays where arithmetic is the limit.
 #pragma once
 
 #include "device/online_softmax.cuh"
@@ -34,7 +35,8 @@ class Consumer {
         shared_(shared),
         work_(work),
         cursor_(cursor),
-        copies_rows_(params.copies_rows), delays_(params.delays),
+        copies_rows_(params.copies_rows),
+        holds_back_(params.holds_back),
         softmax_(params_.problem.scale_f32) {}
 
   static FMHA_DEVICE int thread() { return threadIdx.x % kGroupThreads; }
@@ -42,6 +44,7 @@ class Consumer {
 
   FMHA_DEVICE void do_job() {
     const Keys keys = {uniform(tiled_keys(work_).begin), uniform(tiled_keys(work_).end)};
+    const Keys unhidden{max(work_.seen_by_all.begin, work_.keys.begin), work_.seen_by_all.end};
     if (kHalf == 1 || keys.end == 0) shared_.q_drained.arrive_as_warp();
     fence_shared_for_copies();
     EarlierChains<kOutputs> earlier;
@@ -50,7 +53,7 @@ class Consumer {
         [&](int first, int last) {
 #pragma unroll 1
           for (int key = first; key < last; key += kKeys) {
-            kHalf == 0 ? lead(key, keys) : follow();
+            kHalf == 0 ? lead(key, keys, unhidden) : follow();
           }
         },
         [&] { softmax_.set_aside(o_, earlier); }, [&] { softmax_.take_back(o_, earlier); });
@@ -63,8 +66,9 @@ class Consumer {
     meet<2>(kWeightsReady);
     const Partial totals[] = {{terms.x, terms.y}, {terms.z, terms.w}};
     meet<2>(kWeightsTaken);
-    split_kv::store_rows<void, split_kv::InPairs>(params_, work_, warp_row(), kHalf * kHalfChannels,
-                                                  o_, totals);
+    split_kv::swap_into_fours(o_);
+    split_kv::store_rows<void, split_kv::InSwappedFours>(params_, work_, warp_row(),
+                                                         kHalf * kHalfChannels, o_, totals);
   }
 
   FMHA_DEVICE void await_half(int half, Cursor<2> at) const {
@@ -76,10 +80,11 @@ class Consumer {
   FMHA_DEVICE void start_scores(float (&s)[kKeys / 2], int slot, int panel, Sum sum) const {
     using Panels = Operand<kRows, Depth::kAlongChannels>;
     start_product<T, kCount * kPanelChannels>(s, Panels(shared_address(shared_.q[panel])),
-                                              Panels(shared_address(shared_.tiles[slot][panel])), sum);
+                                              Panels(shared_address(shared_.tiles[slot][panel])),
+                                              sum);
   }
 
-  FMHA_DEVICE void lead(int key, Keys keys) {
+  FMHA_DEVICE void lead(int key, Keys keys, Keys unhidden) {
     const auto at = cursor_.advance();
     float s[kKeys / 2];
     await_half(0, at);
@@ -87,12 +92,11 @@ class Consumer {
     start_scores<1>(s, at.slot, kPanels - 1, Sum::kAdd);
     await_half(1, at);
     start_scores<kHalfPanels>(s, at.slot, kHalfPanels, Sum::kAdd);
-    if (delays_ == 1 && key > keys.begin) meet<2>(kWeightsTaken);
+    if (key > keys.begin) meet<2>(kWeightsTaken);
     await_product<0>(s);
-    if (delays_ != 1 && key > keys.begin) meet<2>(kWeightsTaken);
     if (key + kKeys >= keys.end) shared_.q_drained.arrive_as_warp();
 
-    if (key < max(work_.seen_by_all.begin, work_.keys.begin) || key + kKeys > work_.seen_by_all.end) {
+    if (key < unhidden.begin || key + kKeys > unhidden.end) [[unlikely]] {
       hide_outside(s, {visible_to(0), visible_to(1)}, key);
     }
     softmax_.follow(s);
@@ -100,14 +104,14 @@ class Consumer {
     softmax_.exponentiate(s);
     Weights p;
     pack_fragment<T>(s, p);
-    add_values(p, at, [&] {
+    start_values(p, at);
 #pragma unroll
-      for (int i = 0; i < kKeys / 4; i += 4) {
-        shared_.weights[i / 4][thread()] = {p[i], p[i + 1], p[i + 2], p[i + 3]};
-      }
-      shared_.row_terms[thread()] = softmax_.last_step();
-      announce(kWeightsReady);
-    });
+    for (int i = 0; i < kKeys / 4; i += 4) {
+      shared_.weights[i / 4][thread()] = {p[i], p[i + 1], p[i + 2], p[i + 3]};
+    }
+    shared_.row_terms[thread()] = softmax_.last_step();
+    announce(kWeightsReady);
+    await_values(p, at);
   }
 
   FMHA_DEVICE void follow() {
@@ -123,15 +127,18 @@ class Consumer {
     softmax_.rescale(o_);
     await_half(1, at);
     pin(p);
-    delays_ ? meet<2>(kWeightsTaken) : announce(kWeightsTaken);
-    add_values(p, at, [] {});
+    holds_back_ ? meet<2>(kWeightsTaken) : announce(kWeightsTaken);
+    start_values(p, at);
+    await_values(p, at);
   }
 
-  FMHA_DEVICE void add_values(Weights& p, Cursor<2> at, auto before) {
+  FMHA_DEVICE void start_values(Weights& p, Cursor<2> at) {
     const Operand<kKeys, Depth::kDownRows> v(
         shared_address(shared_.tiles[at.slot][kHalf * kHalfPanels]));
-    before();
     start_product<T, kKeys>(o_, p, v, Sum::kAdd);
+  }
+
+  FMHA_DEVICE void await_values(Weights& p, Cursor<2> at) {
     await_product<0>(o_);
     pin(p);
     shared_.halves[kHalf].release(at);
@@ -147,8 +154,7 @@ class Consumer {
   Shared& shared_;
   const Work& work_;
   Cursor<2>& cursor_;
-  const bool copies_rows_;
-  const int delays_;
+  const bool copies_rows_, holds_back_;
   Softmax softmax_;
   float o_[kOutputs] = {};
 };

@@ -7,6 +7,8 @@
 namespace fmha::cuda::sm90::latent {
 namespace {
 
+constexpr int kSmallestBox = 16;  // below which copying row by row is quicker
+
 float estimate(const fmha_kernel*, const Outline& o) {
   const Load load = load_of(o, o.group(), kRows, kKeys);
   const Pace pace{.launch = 2500,
@@ -41,16 +43,16 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
                                     .group = p.heads_per_kv_head,
                                     .workers = call->device->multiprocessors,
                                     .overhead_keys = 128,
-                                    .least_keys = 128};
-  schedule::Launch scheduled(kernel, *problem, staffing, call);
+                                    .least_keys_log2 = 7};
+  schedule::Launch scheduled(kernel, *problem, staffing, false, call);
   FMHA_TRY(scheduled.plan(p, error));
   if (!scheduled.has_many_rows()) return scheduled.finish(error);
 
   const int rows = box_rows(page_size_of(p), kKeys);
   Params params{.k = {},
                 .shared = scheduled.params_for(schedule::kManyRows),
-                .copies_rows = rows < knob("BOX", 16) || !accept_mappable("k", p.k, nullptr),
-                .delays = knob("DELAY", 1)};
+                .copies_rows = rows < kSmallestBox || !accept_mappable("k", p.k, nullptr),
+                .holds_back = p.heads_per_kv_head * p.max_q_len > kRows};
   if (!params.copies_rows) FMHA_TRY(map_rows(p.k, rows, params.k, error));
   const Grid grid{.blocks = {scheduled.blocks_for(schedule::kManyRows), 1, 1},
                   .overlaps_previous = true};

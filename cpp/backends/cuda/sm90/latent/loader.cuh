@@ -29,19 +29,19 @@ class Loader {
   }
 
  private:
-  FMHA_DEVICE int own_row() const { return warp_ * kWarpRows + lane() % kWarpRows; }
+  FMHA_DEVICE int own_row() const { return RowGatherer<kRows, 4>(warp_).own_row(0); }
 
   template <int kCount>
-  FMHA_DEVICE void gather(uint8_t (&to)[kPanels][kPanelBytes], int panel, const uint16_t* row) {
-    gather_rows<kWarpRows, kRows, kCount>(
-        shared_address(to[panel]) + warp_ * kWarpRows * kPanelRowBytes, row, panel * kPanelChannels,
-        p_.k.shape[3]);
+  FMHA_DEVICE void gather(uint8_t (&to)[kPanels][kPanelBytes], int panel, const fmha_tensor& t,
+                          Rows own) {
+    RowGatherer<kRows, 4>(warp_).load<kCount>(shared_address(to[panel]), t, {own},
+                                              panel * kPanelChannels);
   }
 
   FMHA_DEVICE void load_queries(const Work& work) {
-    const int64_t offset = work.row_offset(p_.q, work.row(params_.shared.partition, own_row()));
-    const uint16_t* row = static_cast<const uint16_t*>(p_.q.data) + offset;
-    gather<kPanels>(shared_.q, 0, own_row() < work.rows ? row : nullptr);
+    const auto [head, index] = work.row(params_.shared.partition, own_row());
+    gather<kPanels>(shared_.q, 0, p_.q,
+                    {int(work.q.batch), head, int(work.q.start) + index, work.rows - own_row()});
   }
 
   FMHA_DEVICE void load_keys(const KeyRun& run, int key) {
@@ -49,27 +49,29 @@ class Loader {
     auto& tile = shared_.tiles[at.slot];
     const int rows = params_.copies_rows ? 1 : params_.k.box_rows;
     const int first = params_.copies_rows ? own_row() : lane() * rows;
+    const int boxes = __popc(__ballot_sync(kAllLanes, first < kKeys));
     const Rows box = first < kKeys ? box_of(p_, run, key + first, rows) : Rows{};
+    const Coordinates own(params_.k, box);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       Barrier& filled = shared_.halves[half].filled[at.slot];
       shared_.halves[half].wait_until_free(at);
       if (params_.copies_rows) {
-        const uint16_t* row = first_row_of(p_.k, box);
-        gather<kHalfPanels>(tile, half * kHalfPanels, row);
-        if (half == 0) gather<1>(tile, kPanels - 1, row);
+        gather<kHalfPanels>(tile, half * kHalfPanels, p_.k, box);
+        if (half == 0) gather<1>(tile, kPanels - 1, p_.k, box);
         arrive_when_loaded(filled);
         continue;
       }
       threadIdx.x == 0 ? filled.arrive_expecting((kHalfPanels + !half) * kPanelBytes)
                        : filled.arrive();
-      const auto load = [&](int panel) {
-        load_panel(params_.k, Coordinates(params_.k, box), panel * kPanelChannels,
-                   shared_address(tile[panel]) + first * kPanelRowBytes, filled);
-      };
-      if (first < kKeys) load(half * kHalfPanels + warp_);
-      if (first < kKeys && half == 0 && warp_ == 3) load(kPanels - 1);
-      __syncwarp();
+      for_boxes(own, boxes, [&](Coordinates from, int i) {
+        const auto load = [&](int panel) {
+          load_panel(params_.k, from, panel * kPanelChannels,
+                     shared_address(tile[panel]) + i * rows * kPanelRowBytes, filled);
+        };
+        load(half * kHalfPanels + warp_);
+        if (half == 0 && warp_ == 3) load(kPanels - 1);
+      });
     }
   }
 

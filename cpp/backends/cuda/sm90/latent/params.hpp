@@ -12,7 +12,7 @@ struct Params {
   RowMap k;
   split_kv::Params shared;
   int32_t copies_rows;  // and not boxes, which need the map
-  int32_t delays;
+  int32_t holds_back;   // see consumers.cuh
 };
 
 }  // namespace fmha::cuda::sm90::latent

@@ -10,8 +10,8 @@ fmha_status map_rows(const fmha_tensor& t, int box_rows, RowMap& map, fmha_messa
   map.batch_bytes = bytes * t.stride[0];
   map.head_bytes = bytes * t.stride[1];
   map.row_bytes = t.shape[2] > 1 ? bytes * t.stride[2] : 16;
-  const cuuint64_t sizes[] = {cuuint64_t(t.shape[3] * bytes / 2), cuuint64_t(box_rows), 1 << kOffsetBits,
-                              1 << kOffsetBits};
+  const cuuint64_t sizes[] = {cuuint64_t(t.shape[3] * bytes / 2), cuuint64_t(box_rows),
+                              1 << kOffsetBits, 1 << kOffsetBits};
   const cuuint64_t strides[] = {cuuint64_t(map.row_bytes), 1 << kFineShift, 1ull << kCoarseShift};
   const cuuint32_t box[] = {cuuint32_t(box_channels), cuuint32_t(box_rows), 1, 1},
                    steps[] = {1, 1, 1, 1};

@@ -34,6 +34,13 @@ struct RowMap {
 // The keys in one copy, which must not cross a page. `page_size` is 0 without pages.
 inline int box_rows(int page_size, int tile_keys) { return std::gcd(page_size, tile_keys); }
 
+// Whether 32 bits count the 16-byte pieces from a 16-bit tensor's start to any of its rows.
+inline bool has_short_offsets(const fmha_tensor& t) {
+  const double last = double(t.shape[0] - 1) * t.stride[0] + double(t.shape[1] - 1) * t.stride[1] +
+                      double(t.shape[2] - 1) * t.stride[2];
+  return (t.stride[0] | t.stride[1] | t.stride[2]) >= 0 && last < 0x1p35;
+}
+
 // Declines, returning 0, a tensor with aligned rows that no map can describe.
 inline int32_t accept_mappable(const char* name, const fmha_tensor& t, fmha_message* why) {
   if (!t.shape[0] || !t.shape[1] || !t.shape[2] || !t.shape[3])

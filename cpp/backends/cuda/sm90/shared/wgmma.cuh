@@ -12,6 +12,8 @@ struct Wgmma;
 // clang-format off
 #define FMHA_D8(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
                    "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define FMHA_OPERANDS_8 "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+#define FMHA_NAMES_8 "%0, %1, %2, %3"
 #define FMHA_OPERANDS_32 FMHA_D8(0), FMHA_D8(8)
 #define FMHA_NAMES_32 \
   "%0, %1, %2, %3, %4, %5, %6, %7" \
@@ -82,26 +84,26 @@ FMHA_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
   "{\n.reg .pred p;\nsetp.ne.b32 p, %" #flag ", 0;\n" \
   "wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3 {" FMHA_NAMES_##N "}, "
 
-template <>
-struct Wgmma<Fp8, 128> {
-  template <bool kTransposeA, bool kTransposeB>
-  static FMHA_DEVICE void from_shared(float* d, uint64_t a, uint64_t b, bool add) {
-    static_assert(!kTransposeA && !kTransposeB);
-    asm volatile(FMHA_FP8_HEAD(128, 64) "%65, %66, p, 1, 1;\n}"
-                 : FMHA_OPERANDS_128 : "r"(int{add}), "l"(a), "l"(b));
-  }
-};
+#define FMHA_FP8_WGMMA(N, n0, n1, n2, n3, n4, n5) \
+  template <> \
+  struct Wgmma<Fp8, N> { \
+    template <bool kTransposeA, bool kTransposeB> requires(!kTransposeA && !kTransposeB) \
+    static FMHA_DEVICE void from_shared(float* d, uint64_t a, uint64_t b, bool add) { \
+      asm volatile(FMHA_FP8_HEAD(N, n0) "%" #n1 ", %" #n2 ", p, 1, 1;\n}" \
+                   : FMHA_OPERANDS_##N : "r"(int{add}), "l"(a), "l"(b)); \
+    } \
+    template <bool kTransposeB> requires(!kTransposeB) \
+    static FMHA_DEVICE void from_registers(float* d, const uint32_t* a, uint64_t b, bool add) { \
+      asm volatile(FMHA_FP8_HEAD(N, n0) "{%" #n1 ", %" #n2 ", %" #n3 ", %" #n4 "}, " \
+                   "%" #n5 ", p, 1, 1;\n}" \
+                   : FMHA_OPERANDS_##N \
+                   : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+    } \
+  };
 
-template <>
-struct Wgmma<Fp8, 64> {
-  template <bool kTransposeB>
-  static FMHA_DEVICE void from_registers(float* d, const uint32_t* a, uint64_t b, bool add) {
-    static_assert(!kTransposeB);
-    asm volatile(FMHA_FP8_HEAD(64, 32) "{%33, %34, %35, %36}, %37, p, 1, 1;\n}"
-                 : FMHA_OPERANDS_64
-                 : "r"(int{add}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
-  }
-};
+FMHA_FP8_WGMMA(8, 4, 5, 6, 7, 8, 9)
+FMHA_FP8_WGMMA(64, 32, 33, 34, 35, 36, 37)
+FMHA_FP8_WGMMA(128, 64, 65, 66, 67, 68, 69)
 // clang-format on
 
 }  // namespace fmha::cuda::sm90
