@@ -1,4 +1,4 @@
-"""Serving on CUDA, by the GPU's own clock. Each yardstick is the call that a target is a ratio to."""
+"""Serving on CUDA, by the GPU's own clock. Each target is a ratio to a yardstick or a peer."""
 
 from contextlib import suppress
 from functools import partial

@@ -38,7 +38,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     attend = Function(
         name=f"general_{arithmetic}_{suffix}",
         header="general/forward/kernel.cuh",
-        body=f"general::forward::Kernel<{ELEMENTS[arithmetic]}, {rows}, {dim_v}, {str(narrow).lower()}>",
+        body=f"general::forward::Kernel<{ELEMENTS[arithmetic]}, {rows}, {dim_v}, {narrow:d}>",
         threads=THREADS,
         resident_blocks=resident,
         shared_bytes=(rows + 64) * (64 * real + 16) + (rows + 128) * 12 + rows * real,

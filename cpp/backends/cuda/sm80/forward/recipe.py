@@ -54,7 +54,7 @@ class Form:
 
     @property
     def warps(self) -> int:
-        """A warp takes 32 rows if their scores and output fit in its registers, and otherwise 16."""
+        """A warp takes 32 rows if their scores and output fit in its registers, or else 16."""
         return 8 if self.rows == 128 and (self.options or self.keys + self.dim_v > 192) else 4
 
     @property
