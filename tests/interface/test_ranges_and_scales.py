@@ -12,6 +12,7 @@ from .helpers import backward_operands, normal, operands
 
 RANGES = np.random.default_rng(0).integers(0, 9, (2, 4, 5, 3, 2)).astype(np.int32)
 FP8 = ml_dtypes.float8_e4m3fn
+OF_SEQUENCES = np.array([1, np.nan], np.float32).reshape(2, 1, 1, 1)
 
 
 def cached_in(dtype):
@@ -35,6 +36,14 @@ BAD_CALLS = [
     (ValueError, {"q_scale": 2}, "q_scale was given, but q is float32; only an 8-bit array"),
     (ValueError, cached_in("f2") | {"v_scale": 2}, "v_scale was given, but v is float16"),
     (ValueError, cached_in("i1") | {"k_scale": np.nan}, "k_scale is nan; expected a positive"),
+    (ValueError, cached_in("i1") | {"k_scale": [0.0]}, "an entry of k_scale is 0; expected a"),
+    (ValueError, cached_in("i1") | {"v_scale": [[[1]], [[-2]]]}, "an entry of v_scale is -2"),
+    (ValueError, cached_in("i1") | {"v_scale": OF_SEQUENCES}, "an entry of v_scale is nan"),
+    (
+        ValueError,
+        cached_in(FP8) | {"q": normal(2, 4, 5, 16, dtype=FP8), "q_scale": [np.inf]},
+        "an entry of q_scale is inf",
+    ),
     (ValueError, cached_in("i1") | {"k_scale": 1e30, "scale": 1e30}, "scale * q_scale * k_scale"),
     (ValueError, cached_in("i1") | {"k_scale": [1, 2]}, "does not broadcast to (2, 2, 8, 1)"),
 ]
@@ -44,6 +53,20 @@ BAD_CALLS = [
 def test_bad_argument_is_named(error, changes, words):
     with pytest.raises(error, match=re.escape(words)):
         fm.attention(**operands() | changes)
+
+
+def test_scales_that_no_key_uses_may_hold_anything():
+    call = operands() | cached_in("i1") | {"v_scale": OF_SEQUENCES}
+    assert np.isfinite(fm.attention(**call, kv_eff_lens=[8, 0])).all()
+    assert np.isfinite(fm.attention(**call, kv_eff_lens=[8, 8], page_table=[[0], [0]])).all()
+
+
+def test_a_plan_checks_each_call_s_scales_before_it_writes():
+    call = operands() | cached_in("i1")
+    plan, out = fm.plan(**call, k_scale=np.ones(1, "f4")), np.ones((2, 4, 5, 12), "f4")
+    with pytest.raises(ValueError, match="an entry of k_scale is -1"):
+        plan(**call, k_scale=-np.ones(1, "f4"), out=out)
+    assert (out == 1).all()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "int8"])

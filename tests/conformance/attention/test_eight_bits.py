@@ -56,11 +56,17 @@ def test_scales_for_each_query_and_for_each_sequence_s_heads(target, lengths):
     check_changed(target, in_eight_bits(target, Case((rows,) * 2, (keys,) * 2), "head"), vary)
 
 
-def test_a_scale_of_nan_shows_in_its_head_alone(target):
+@pytest.mark.parametrize("scales", ["head", "token"])
+def test_a_scale_of_nan_is_refused_or_shows_in_its_head_alone(target, scales):
     def spoil(call):
         call["v_scale"][:, 1] = np.nan
 
-    out = attend_changed(target, in_eight_bits(target, Case((9,), (70,)), "head"), spoil)[1]
+    case = in_eight_bits(target, Case((9,), (70,)), scales)
+    if scales == "head" and target.held != "all_gpu":
+        with pytest.raises(ValueError, match="an entry of v_scale is nan"):
+            attend_changed(target, case, spoil)
+        return
+    out = attend_changed(target, case, spoil)[1]
     assert np.isnan(out[:, 2:]).all()
     assert np.isfinite(out[:, :2]).all()
 

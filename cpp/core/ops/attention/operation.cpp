@@ -13,6 +13,7 @@ void bind(const Arguments& arguments, Problem& problem, Interruption& interrupti
   }
   a.v_is_in_k = is_start_of_rows(a.v, a.k);
   check_lengths(arguments, a, interruption);
+  if (is_eight_bit(a.k.dtype)) check_scales(arguments, a, interruption);
   if (is_integer(a.mask.dtype)) {
     check_mask(a, distinct_sequences(arguments, a.sequences), interruption);
   }

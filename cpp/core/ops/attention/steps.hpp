@@ -63,6 +63,9 @@ void check_lengths(const Arguments&, fmha_attention&, Interruption&);
 // Refuses a negative value in a host mask, where the checked lengths and the window can see it.
 void check_mask(const fmha_attention&, int64_t distinct_sequences, Interruption&);
 
+// Refuses a host-held scale of a tensor, a head or a sequence that is no positive, normal number.
+void check_scales(const Arguments&, const fmha_attention&, Interruption&);
+
 Work cost(const Problem&);
 Sizes sizes(const Problem&);
 std::vector<Span> spans_worth_copying(const Problem&, int row);
