@@ -3,9 +3,11 @@
 from functools import partial
 from random import Random
 
+import numpy as np
 import pytest
-from support.attention.cases import Case
-from support.attention.fitting import accepts, habits
+from support.attention.cases import Case, arguments
+from support.attention.fitting import accepted_form, accepts, habits
+from support.checks import assert_same_bits
 
 import fmha_native as fm
 from fmha_native._check.cases import invariance
@@ -76,6 +78,22 @@ def test_eight_bit_caches(target, random, dtype, scales):
 def test_terms_that_hide_blocks(target, random, terms):
     case = BASE.but(heads=(2, 1), **terms)
     assert not differences(target, random, case, 4, 900, (None, None, 16))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["mask", "bias"])
+def test_a_shared_term_s_padding_changes_nothing(target, random, name):
+    """The first keys are hidden from all the short sequence's rows, but not from the next row."""
+    if name not in target.features:
+        pytest.skip(f"it does not list {name}")
+    case = accepted_form(target, BASE.but(q_lens=(20, 90), kv_lens=(300, 400), heads=(1, 1)))
+    call = arguments(case.but(lse=False))
+    visible = np.ones((1, 1, 90, 400), bool)
+    visible[..., :20, :64] = False
+    term = visible if name == "mask" else np.where(visible, 0, -np.inf).astype(target.out_dtype)
+    batch = target.run(fm.attention, **call, **{name: term})
+    own = invariance.alone(case, call | {name: term}, 0)
+    assert_same_bits(invariance.tokens_of(case, batch, 0), target.run(fm.attention, **own), name)
 
 
 @pytest.mark.large

@@ -21,15 +21,20 @@ FMHA_INLINE uint8_t effect_of_row(const fmha_tensor& t, const char* row, int cou
 inline void summarise_band(const AttentionJob& job, const fmha_tensor& t, const Summary& summary,
                            int64_t band) {
   const int64_t first_row = band % summary.shape[2] * kSummaryRows, pair = band / summary.shape[2];
-  const int64_t end_row = t.stride[2] ? lesser(first_row + kSummaryRows, job.a.max_q_len) : 1;
+  const int64_t sequence = pair / summary.shape[1];
+  const int64_t q_len =
+      job.is_batch_invariant ? query_span(job.a, sequence).length : job.a.max_q_len;
+  const int64_t kv_len =
+      job.is_batch_invariant ? key_span(job.a, sequence).length : job.a.max_kv_len;
+  const int64_t end_row = t.stride[2] ? lesser(first_row + kSummaryRows, q_len) : 1;
   const int64_t words = summary.shape[3],
                 word_bytes = kKeysPerWord * t.stride[3] * element_size(t.dtype);
-  const int64_t keys = t.stride[3] ? job.a.max_kv_len : 1;
+  const int64_t keys = t.stride[3] ? kv_len : 1;
   uint8_t* const effects = summary.effects + band * words;
   std::memset(effects, 0, words);
   for (int64_t i = first_row; i < end_row; ++i) {
-    const char* row = address_of(t, pair / summary.shape[1], pair % summary.shape[1], i);
-    for (int64_t word = 0; word < words; ++word) {
+    const char* row = address_of(t, sequence, pair % summary.shape[1], i);
+    for (int64_t word = 0; word * kKeysPerWord < keys; ++word) {
       if (effects[word] == (kShows | kAlters)) continue;
       const int count = int(lesser<int64_t>(kKeysPerWord, keys - word * kKeysPerWord));
       effects[word] |= effect_of_row(t, row + word * word_bytes, count);
@@ -42,8 +47,8 @@ FMHA_INLINE int effect_of(const fmha_tensor& t, const Summary& summary, const At
                           const Task& task, Row first, Row last, int64_t word) {
   if (!present(t)) return kShows;
   if (!summary.effects) return kShows | kAlters;
-  const auto place = [&](int axis, int64_t index) { return t.stride[axis] ? index : 0; };
   const int64_t* shape = summary.shape;
+  const auto place = [&](int axis, int64_t index) { return shape[axis] > 1 ? index : 0; };
   const int64_t head = place(0, task.sequence.index) * shape[1] + place(1, head_of(job, task, {}));
   int effect = 0;
   for (int64_t h = head; h <= head + place(1, job.group - 1); ++h) {

@@ -23,7 +23,7 @@ struct AttentionJob;
 using SummariseBand = void(const AttentionJob&, const fmha_tensor&, const Summary&, int64_t band);
 
 // Summarises the job's mask and bias, where that reads fewer pairs than a launch of so many
-// multiply-adds has. False when out of memory.
+// multiply-adds has, or under batch invariance by the options alone. False when out of memory.
 bool summarise(AttentionJob& job, SummariseBand* summarise_band, double multiply_adds);
 
 }  // namespace fmha::cpu
