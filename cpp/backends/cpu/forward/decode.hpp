@@ -107,10 +107,11 @@ class Decode {
                     dot_keys<Element, rows>(stream, head.queries + r * depth_,
                                             scores_ + r * kStreamLength);
                   });
+    // Their fetches go out while the softmax leaves the memory idle.
+    if (has_scales(job_.a.k_scale)) read_scales(job_.a.k_scale, head, keys, key_scales_);
+    if (has_scales(job_.a.v_scale)) read_scales(job_.a.v_scale, head, keys, value_scales_);
     Real keep[kMaxDecodeRows];
-    if (has_scales(job_.a.k_scale)) scale_by_key(job_.a.k_scale, task, keys);
     for (int r = 0; r < task.rows; ++r) keep[r] = weigh(head, r, keys, bits[r]);
-    if (has_scales(job_.a.v_scale)) scale_by_key(job_.a.v_scale, task, keys);
     for_row_tiles(stream_of(job_.a.v, head, keys), task.rows,
                   [&]<class Element, int rows>(Stream stream, int r) {
                     add_values<Element, rows>(stream, scores_ + r * kStreamLength, keep + r,
@@ -118,13 +119,14 @@ class Decode {
                   });
   }
 
-  // Scaling the dot products or the weights is less work than scaling k or v.
-  FMHA_NOINLINE void scale_by_key(const fmha_tensor& scales, const Task& task, KeyRange keys) {
-    Real factors[kStreamLength] = {};
-    read_key_scales(job_.a, scales, task, keys, factors);
-    for (int j = 0; j < keys.end - keys.begin; j += kLanes) {
-      scale_vectors(scores_ + j, task.rows, kStreamLength, load(factors + j));
-    }
+  void read_scales(const fmha_tensor& scales, const Head& head, KeyRange keys, Real* to) {
+    read_key_scales(job_.a, scales, head.task, keys, to);
+    const int number = int(&head - heads_);
+    if (!upcoming_task_ || number >= upcoming_task_->kv_heads) return;
+    Task task = *upcoming_task_;
+    task.kv_head += number;
+    fetch_key_scales(job_.a, scales, task,
+                     overlap(task.keys, {upcoming_key_, upcoming_key_ + kStreamLength}));
   }
 
   void read_biases(const ForwardTask& task, KeyRange keys, uint64_t* bits) {
@@ -167,56 +169,82 @@ class Decode {
   // that memory is read in long runs. False if this head has none to fetch.
   bool locate_upcoming(const fmha_tensor& t, int number, int count) {
     const ForwardTask& task = *upcoming_task_;
-    const int heads = task.kv_heads, share = int(ceil_div(kStreamLength, heads));
+    const int heads = task.kv_heads, share = (kStreamLength + heads - 1) / heads;
     const int64_t begin = upcoming_key_ + number * share;
     const int64_t head_pitch = t.stride[1] * element_size(t.dtype);
     const char* in_order[kStreamLength + kMaxDecodeHeads];
     int listed = 0;
     for_key_runs(job_.a, t, task, overlap(task.keys, {begin, begin + share}),
-                 [&](const char* row, int64_t pitch, int64_t keys) {
+                 [&](const char* row, int64_t pitch, int64_t keys) FMHA_INLINE_LAMBDA {
                    const char** const list = in_order + listed;
-                   for (int h = 0; h < heads; ++h, row += head_pitch) {
-                     for (int j = 0; j < keys; ++j) list[j * heads + h] = row + j * pitch;
-                   }
                    listed += int(keys) * heads;
+                   if (heads == 1) return list_addresses(row, pitch, keys, list);
+                   for (int j = 0; j < keys; ++j)
+                     list_addresses(row + j * pitch, head_pitch, heads, list + j * heads);
                  });
     if (listed == 0) return false;
     const int run = int(ceil_div(count, kFetchRuns));
     for (int j = listed; j < run * kFetchRuns; ++j) in_order[j] = in_order[listed - 1];
-    for (int j = 0; j < run; ++j) {
-      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) {
-        upcoming_[j * kFetchRuns + i] = in_order[i * run + j];
-      }
+    if (count == kStreamLength) {
+      interleave_runs(in_order, kStreamLength / kFetchRuns);  // a constant makes it a few shuffles
+    } else {
+      interleave_runs(in_order, run);
     }
     return true;
   }
 
+  FMHA_INLINE void interleave_runs(const char* const* rows, int run) {
+#pragma omp simd
+    for (int j = 0; j < run; ++j) {
+      FMHA_UNROLL for (int i = 0; i < kFetchRuns; ++i) upcoming_[j * kFetchRuns + i] =
+          rows[i * run + j];
+    }
+  }
+
   // Turns one row's dot products into weights, and returns the factor for its accumulator.
+  // Scaling those is less work than scaling k and v.
   FMHA_INLINE Real weigh(Head& head, int r, KeyRange keys, uint64_t bits) {
     Real* const scores = scores_ + r * kStreamLength;
     const int count = int(keys.end - keys.begin);
     const Vec slope = splat(scoring_.sloped ? slope_of(job_, head.task, rows_[r]) : 0);
     const Words distance = Word(nearest_key(head.task, rows_[r]) - keys.begin) - lane_numbers();
+    const bool scales_keys = has_scales(job_.a.k_scale), scales_values = has_scales(job_.a.v_scale);
     const Vec earlier = splat(head.maxima[r]);
     Vec maximum = earlier;
     for (int j = 0; j < count; j += kLanes) {
       Vec score = load(scores + j);
+      if (scales_keys) score *= load(key_scales_ + j);
       if (scoring_.adjusts) {
         const Vec bias = scoring_.biased ? load(biases_ + r * kStreamLength + j) : Vec{};
         score = scoring_.adjust(score, bias, slope, distance - j);
       }
-      score = hide_unless(score, Words{} + Word(bits >> j), 1 << lane_numbers());
+      if (~bits) score = hide_unless(score, Words{} + Word(bits >> j), 1 << lane_numbers());
       store(scores + j, score);
       maximum = max(score, maximum);
     }
-    maximum = largest_lane(maximum);
-    Vec sum{};
-    for (int j = 0; j < count; j += kLanes) {
-      const Vec weight = softmax_.weight(load(scores + j), maximum);
-      store(scores + j, weight);
-      sum += weight;
+    Vec keep = splat(1);
+    if (bits_of(maximum > earlier)) {
+      maximum = largest_lane(maximum);
+      keep = softmax_.weight(earlier, maximum);
+    } else {  // as in most blocks of a long row
+      maximum = earlier;
     }
-    const Vec keep = softmax_.weight(earlier, maximum);
+    Vec sum{};
+    const auto exponentiate = [&]<int vectors>(int first) FMHA_INLINE_LAMBDA {
+      Vec weights[vectors];
+      FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
+        weights[v] = softmax_.exponent(load(scores + first + v * kLanes), maximum);
+      }
+      exp2(weights);
+      FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
+        const int j = first + v * kLanes;
+        store(scores + j, scales_values ? weights[v] * load(value_scales_ + j) : weights[v]);
+        sum += weights[v];
+      }
+    };
+    int j = 0;
+    for (; j + 4 * kLanes <= count; j += 4 * kLanes) exponentiate.template operator()<4>(j);
+    for (; j < count; j += kLanes) exponentiate.template operator()<1>(j);
     head.sums[r] = fma(head.sums[r], keep, sum);
     head.maxima[r] = maximum[0];
     return keep[0];
@@ -228,6 +256,7 @@ class Decode {
   const int depth_, channels_;
   Head* const heads_;
   Real *const queries_, *const outputs_, *const scores_, *const biases_, *const staging_;
+  Real key_scales_[kStreamLength] = {}, value_scales_[kStreamLength] = {};
   Row rows_[kMaxDecodeRows];
   const ForwardTask* upcoming_task_ = nullptr;
   int64_t upcoming_key_ = 0;

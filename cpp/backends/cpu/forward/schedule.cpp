@@ -150,7 +150,7 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
   }
   const double bytes = moved_rows_ * double(channels * element_size(a.k.dtype));
   const double least = has_tiled_tasks_ ? kLeastBytesToFetch : kLeastBytesToFetchInDecode;
-  const bool needs_no_help = prefetcher_keeps_up && most_rows <= kMostRowsUnaided;
+  const bool needs_no_help = bytes < most_bytes_unaided && most_rows <= kMostRowsUnaided;
   if (!present(a.page_table) && (bytes < least * workers || needs_no_help))
     job.fetches_ahead = false;
   if (!entries_.empty() && workers > 1) cut_last_tasks(job, workers);

@@ -84,19 +84,33 @@ FMHA_INLINE void for_key_runs(const fmha_attention& a, const fmha_tensor& t, con
         address_of(t, sequence.k.batch, task.kv_head, sequence.k.start + keys.begin);
     return action(first, pitch, keys.end - keys.begin);
   }
-  int64_t page = keys.begin / t.shape[2], position = keys.begin % t.shape[2];
+  // The action's stores would have these read and worked out again for every page.
+  const int64_t size = t.shape[2], page_pitch = t.stride[0] * element_size(t.dtype);
+  const char* const of_head = address_of(t, 0, task.kv_head);
+  int64_t page = keys.begin / size, position = keys.begin % size;
   for (int64_t left = keys.end - keys.begin; left > 0; ++page, position = 0) {
-    const int64_t count = lesser(left, t.shape[2] - position);
-    action(address_of(t, page_of(a, sequence.index, page), task.kv_head, position), pitch, count);
+    const int64_t count = lesser(left, size - position);
+    action(of_head + page_of(a, sequence.index, page) * page_pitch + position * pitch, pitch,
+           count);
     left -= count;
   }
+}
+
+FMHA_INLINE void list_addresses(const char* first, int64_t pitch, int64_t count, const char** to) {
+  typedef uintptr_t Addresses __attribute__((vector_size(sizeof(Vec))));
+  constexpr int kWidth = sizeof(Addresses) / sizeof(uintptr_t);
+  Addresses next;
+  FMHA_UNROLL for (int i = 0; i < kWidth; ++i) next[i] = i;
+  next = next * uintptr_t(pitch) + uintptr_t(first);
+  int64_t i = 0;
+  for (; i + kWidth <= count; i += kWidth, next += uintptr_t(kWidth * pitch)) store(to + i, next);
+  for (; i < count; ++i) to[i] = first + i * pitch;
 }
 
 inline void locate_keys(const fmha_attention& a, const fmha_tensor& t, const Task& task,
                         KeyRange keys, const char** rows) {
   for_key_runs(a, t, task, keys, [&](const char* first, int64_t pitch, int64_t count) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) rows[i] = first + i * pitch;
+    list_addresses(first, pitch, count, rows);
     rows += count;
   });
 }

@@ -1,5 +1,6 @@
 #include "simd/isa.hpp"
 
+#include <cmath>
 #include <cstdint>
 
 #include "fmha/message.hpp"
@@ -63,7 +64,12 @@ const bool has_slow_bfloat16_dots = [] {
   return Leaf(0, 0).ebx == signature_INTEL_ebx && (Leaf(1, 0).eax & kFamilyAndModel) != kCooperLake;
 }();
 
-const bool prefetcher_keeps_up = Leaf(0, 0).ebx == signature_AMD_ebx;
+// From Zen 5 on, AMD's keeps up only with the last-level cache.
+const double most_bytes_unaided = []() -> double {
+  constexpr unsigned kZen5ExtendedFamily = 0xb;
+  if (Leaf(0, 0).ebx != signature_AMD_ebx) return 0;
+  return (Leaf(1, 0).eax >> 20 & 0xff) >= kZen5ExtendedFamily ? 32 << 20 : HUGE_VAL;
+}();
 
 bool can_run(Isa isa, fmha_message* why) {
   static const Processor processor;
@@ -87,7 +93,8 @@ bool can_run(Isa isa, fmha_message* why) {
   __builtin_unreachable();
 }
 #else
-const bool has_slow_bfloat16_dots = false, prefetcher_keeps_up = false;
+const bool has_slow_bfloat16_dots = false;
+const double most_bytes_unaided = 0;
 
 // Elsewhere, only instruction sets that every processor of the architecture has are compiled.
 bool can_run(Isa, fmha_message*) { return true; }

@@ -10,8 +10,8 @@ enum class Isa { baseline, neon, avx2, avx512, avx512bf16, amx };
 bool can_run(Isa isa, fmha_message* why);
 
 extern const bool has_slow_bfloat16_dots;
-// Whether a plain stream of loads comes from memory as fast as one that is fetched ahead.
-extern const bool prefetcher_keeps_up;
+// Up to this size, a plain stream of loads comes as fast as one that is fetched ahead.
+extern const double most_bytes_unaided;
 
 // Roughly, in a core's long products. Only the ratios matter.
 inline int multiply_adds_per_cycle(Isa isa) {

@@ -26,11 +26,26 @@ FMHA_INLINE Vec swap_runs(Vec a, std::integer_sequence<int, lane...>) {
   return __builtin_shufflevector(a, a, (lane ^ run)...);
 }
 
+// In each run of four lanes, the sums of a's two pairs and then of b's. These shuffles are cheaper
+// than exchange<1>'s.
+template <int... lane>
+FMHA_INLINE Vec pair_sums(Vec a, Vec b, std::integer_sequence<int, lane...>) {
+  constexpr auto first = [](int i) { return (i & 2 ? kLanes : 0) + (i & ~3) + 2 * (i & 1); };
+  return __builtin_shufflevector(a, b, first(lane)...) +
+         __builtin_shufflevector(a, b, (first(lane) + 1)...);
+}
+
 // Lane i of the result is the sum of the lanes of parts[i % count]. Spoils the parts.
 template <int count, int run = 1>
 FMHA_INLINE Vec lane_sums(Vec* parts) {
   if constexpr (run == kLanes) {
     return parts[0];
+  } else if constexpr (run == 1 && count % 4 == 0 && sizeof(Real) == 4) {
+    FMHA_UNROLL for (int i = 0; i < count; i += 4) {
+      parts[i] = pair_sums(pair_sums(parts[i], parts[i + 1], EachLane{}),
+                           pair_sums(parts[i + 2], parts[i + 3], EachLane{}), EachLane{});
+    }
+    return lane_sums<count, 4>(parts);
   } else {
     if constexpr (run >= count) parts[0] += swap_runs<run>(parts[0], EachLane{});
     FMHA_UNROLL for (int i = 0; i + run < count; i += 2 * run) {
