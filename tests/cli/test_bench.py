@@ -144,6 +144,7 @@ def test_peers_are_skipped_when_a_row_sees_no_key(report):
         ("bench --window 256", "--window: expected LEFT,RIGHT"),
         ("bench --dropout nan", "--dropout: expected a number from 0 to 1, got 'nan'"),
         ("bench --dropout 10%", "--dropout: expected a number from 0 to 1, got '10%'"),
+        ("bench --batch-invariant --dropout 0.1", "dropout was given with batch_invariant"),
         ("bench --nondeterministic", "--nondeterministic needs --backward"),
         ("bench --device tpu", "--device: device is 'tpu'"),
         ("bench --device cuda:99", "--device: device 'cuda:99' is not usable"),

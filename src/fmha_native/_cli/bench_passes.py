@@ -31,10 +31,13 @@ class _Sample(NamedTuple):
 class Forward:
     work = 1.0
 
-    def __init__(self, problem: Problem, device: fm.Device, dropout: float) -> None:
+    def __init__(
+        self, problem: Problem, device: fm.Device, dropout: float, batch_invariant: bool = False
+    ) -> None:
         self.problem, self.device, self.dropout = problem, device, dropout
         self.options: Record = {"causal": problem.causal, "window": problem.window}
         self.options |= {"dropout": dropout, "seed": _SEED, "device": device.name}
+        self.options["batch_invariant"] = batch_invariant
         self.out_shape = *problem.q.shape[:3], problem.v.shape[3]
         self.out = self.placed(np.empty(self.out_shape, problem.q.dtype))
         self.arrays = [self.placed(x) for x in problem[:3]]

@@ -27,6 +27,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     add("--causal", action="store_true", help="hide later keys, aligned bottom right")
     add("--window", type=_window, metavar="LEFT,RIGHT", help="keys visible on each side")
     add("--dropout", type=_rate, default=0.0, metavar="RATE", help="the share of weights to drop")
+    add("--batch-invariant", action="store_true", help="keep bits independent of the batch")
     add("--backward", action="store_true", help="time the backward pass, for dq, dk and dv")
     add(
         "--nondeterministic", dest="deterministic", action="store_false", help="let it reorder sums"

@@ -14,7 +14,7 @@ from . import call_flags
 from .bench_passes import Backward, Forward, Record
 
 _SHAPE = ("batch", "heads", "kv_heads", "seqlen", "kv_seqlen", "head_dim", "head_dim_v")
-_OPTIONS = ("causal", "window", "dropout", "backward", "deterministic")
+_OPTIONS = ("causal", "window", "dropout", "batch_invariant", "backward", "deterministic")
 
 
 def passes_of(options: argparse.Namespace) -> tuple[Forward, Forward | Backward]:
@@ -22,7 +22,7 @@ def passes_of(options: argparse.Namespace) -> tuple[Forward, Forward | Backward]
     call_flags.complete(options)
     device = named_device(options.device, "--device") if options.device else best_device()
     dtype = options.dtype or ("float32" if device.platform == "cpu" else "float16")
-    forward = Forward(_problem(options, dtype), device, options.dropout)
+    forward = Forward(_problem(options, dtype), device, options.dropout, options.batch_invariant)
     return forward, Backward(forward, options.deterministic) if options.backward else forward
 
 
@@ -46,6 +46,7 @@ def heading(report: Record) -> str:
         + ", causal" * report["causal"]
         + ", window {window}" * bool(report["window"])
         + ", dropout {dropout}" * bool(report["dropout"])
+        + ", batch invariant" * report["batch_invariant"]
         + ", backward" * report["backward"]
         + " (nondeterministic)" * (not report["deterministic"])
         + "\non {device} ({hardware})"
