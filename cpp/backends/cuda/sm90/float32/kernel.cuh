@@ -89,7 +89,7 @@ class Kernel {
     arriving_.fetch(t, in_pieces_, work_.keys.end - first_key, start_of(phase % kChunks),
                     [&](int r) {
                       return static_cast<const float*>(work_.origins[side]) +
-                             work_.key_offset(params_, t, first_key + r);
+                             work_.place_of(p_, first_key + r).offset_in(t);
                     });
   }
 
