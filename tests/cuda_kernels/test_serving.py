@@ -52,6 +52,25 @@ def test_uneven_batch(scheduled, name):
     assert_same_bits(run_case(scheduled, case)[0], out, "out differs in a second call")
 
 
+def test_a_short_prefill_beside_very_many_long_decodes(scheduled, torch):
+    """Its share of the card is less than a thousandth of one block."""
+    if scheduled.dtype.itemsize > 2:
+        pytest.skip("for 16 bits and fp8")
+    decodes, rows, keys, page = 600, 33, 131072, 256
+    dtype, dim = getattr(torch, scheduled.dtype.name), min(scheduled.dims[0], 128)
+    pool = torch.ones((1, page, 8, dim), device="cuda")
+    pool = pool.to(torch.float8_e4m3fn if "narrow" in str(scheduled) else dtype)
+    q = torch.zeros((decodes + rows, 8, dim), device="cuda").to(dtype)
+    out = torch.zeros(q.shape, dtype=getattr(torch, scheduled.out_dtype.name), device="cuda")
+    indices = {
+        "seqstart_q": np.array([0, *range(rows, len(q) + 1)]),
+        "kv_eff_lens": np.array([rows] + [keys] * decodes),
+        "page_table": np.zeros((decodes + 1, keys // page), np.int32),
+    }
+    fm.attention(q, pool, pool, **indices, layout="bshd", out=out, kernel=scheduled.kernel)
+    assert (out == 1).all()
+
+
 @pytest.mark.parametrize("spread", [0.3, 1.0, 2.5])
 def test_many_rows_of_values_that_do_not_cancel(scheduled, spread):
     check_or_skip(scheduled, MANY_ROWS.but(kv_lens=(65536,), spread=spread, value_mean=8.0))

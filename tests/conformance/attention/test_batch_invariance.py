@@ -82,14 +82,19 @@ def test_terms_that_hide_blocks(target, random, terms):
 
 @pytest.mark.large
 @pytest.mark.parametrize("name", ["mask", "bias"])
-def test_a_shared_term_s_padding_changes_nothing(target, random, name):
-    """The first keys are hidden from all the short sequence's rows, but not from the next row."""
+@pytest.mark.parametrize(
+    ("rows", "hidden"),
+    [(20, np.s_[..., :20, :64]), (40, np.s_[..., 40:, :128])],
+    ids=["from-its-rows", "from-its-padding"],
+)
+def test_a_shared_term_s_padding_changes_nothing(target, random, name, rows, hidden):
+    """The first keys are hidden from the short sequence's rows alone, or from all the others."""
     if name not in target.features:
         pytest.skip(f"it does not list {name}")
-    case = accepted_form(target, BASE.but(q_lens=(20, 90), kv_lens=(300, 400), heads=(1, 1)))
+    case = accepted_form(target, BASE.but(q_lens=(rows, 90), kv_lens=(300, 400), heads=(1, 1)))
     call = arguments(case.but(lse=False))
     visible = np.ones((1, 1, 90, 400), bool)
-    visible[..., :20, :64] = False
+    visible[hidden] = False
     term = visible if name == "mask" else np.where(visible, 0, -np.inf).astype(target.out_dtype)
     batch = target.run(fm.attention, **call, **{name: term})
     own = invariance.alone(case, call | {name: term}, 0)

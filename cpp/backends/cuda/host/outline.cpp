@@ -61,7 +61,7 @@ Outline::Outline(const fmha_problem& problem, const fmha_device_info* device) {
   const bool has_loose_bias = present(a.bias) && !has_plain_rows(a.bias);
   loose_bias_bytes = has_loose_bias ? distinct_rows(a.bias) * a.bias.shape[3] * element_bytes : 0;
   multiprocessors = device->multiprocessors;
-  features = problem.features & ~FMHA_LSE;  // which must not change the output's bits
+  features = problem.features & ~FMHA_LSE;  // so that it changes no split, and so no bits
   if (features & FMHA_BATCH_INVARIANT) forget_batch();
 }
 

@@ -17,6 +17,7 @@ constexpr int64_t kMostPartialBytes = 48 << 20;  // for each kind, unless the ca
 constexpr int64_t kSplitJobsPerWorker = 8;
 // What one sequence's splits may make of its KV heads when the call is invariant.
 constexpr int64_t kInvariantStreams = 256, kFewestInvariantSplits = 4, kMostInvariantSplits = 64;
+constexpr int64_t kInvariantBytesOfToken = 4 << 20;
 // A multiprocessor's time for a key of few rows, were memory no limit, over that for a key of many.
 constexpr float kTimeOfFew = 0.85;
 constexpr int kJoinBlocksPerMultiprocessor = 4;
@@ -78,16 +79,18 @@ Launch::Launch(const fmha_kernel* kernel, const fmha_problem& problem, Staffing 
 Crew Launch::crew_of(Staffing staffing, int64_t longest) const {
   Crew crew{staffing, Divisor::of(staffing.tile_rows),
             std::max(staffing.tile_rows / staffing.group, 1), 0, 0};
-  const int64_t heads = a_.q.shape[1];
+  const int64_t heads = a_.q.shape[1], row_bytes = 4 * a_.out.shape[3] + 8;
+  const int64_t rows = std::min(a_.sequences * longest, a_.q.shape[0] * a_.q.shape[2]) * heads;
   if (params_.is_invariant) {
-    crew.most_splits =
-        clamp_to(kInvariantStreams / a_.k.shape[1], kFewestInvariantSplits, kMostInvariantSplits);
+    crew.most_splits = std::min(
+        clamp_to(kInvariantStreams / a_.k.shape[1], kFewestInvariantSplits, kMostInvariantSplits),
+        kInvariantBytesOfToken / (heads * row_bytes));
     const int64_t splits = invariant_splits(crew, 1, a_.max_kv_len);
-    const int64_t each = std::min<int64_t>(longest * splits, 2 * crew.most_splits);
-    crew.most_partials = splits > 1 ? a_.sequences * heads * each : 0;
+    if (splits > 1) {
+      crew.most_partials = std::min(rows * splits, a_.sequences * heads * 2 * crew.most_splits);
+    }
     return crew;
   }
-  const int64_t rows = std::min(a_.sequences * longest, a_.q.shape[0] * a_.q.shape[2]) * heads;
   const int64_t tile_rows = std::min<int64_t>(longest * crew.group, crew.tile_rows);
   const bool are_alike = !present(a_.seqstart_q) && !present(a_.q_eff_lens) &&
                          !present(a_.kv_eff_lens) && !present(a_.q_offset);
@@ -98,7 +101,7 @@ Crew Launch::crew_of(Staffing staffing, int64_t longest) const {
   if (crew.most_splits > 1) {
     crew.most_partials =
         std::min({rows * crew.most_splits, kSplitJobsPerWorker * crew.workers * tile_rows,
-                  kMostPartialBytes / (4 * a_.out.shape[3] + 8)});
+                  kMostPartialBytes / row_bytes});
   }
   return crew;
 }
@@ -126,6 +129,7 @@ Function& Launch::function_for(QueueName name) const {
 
 fmha_status Launch::plan(const Problem& staged, fmha_message* error) {
   params_.problem = staged;
+  params_.most_partials = most_partials();
   params_.reads_lengths = has_index_arrays(a_);
   const int64_t heads = a_.q.shape[1];
   int64_t slots = 0;

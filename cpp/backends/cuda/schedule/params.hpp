@@ -43,6 +43,7 @@ struct Params {
   Crew crews[kKinds];
   Queue queues[kQueues];
   Demand* demands;  // null if they fit in shared memory
+  uint32_t most_partials;
   int32_t longest_of_few;
   int32_t is_invariant;
   int32_t reads_lengths;  // from global memory

@@ -157,8 +157,8 @@ class Planner {
     const float together = many.work + params_.time_of_few * few.work;
     const float waves = floorf(__fdividef(together, many.longest_job));
     if (!(waves >= 1 && together > 1.05f * many.work)) return UINT32_MAX;
-    return ceilf(
-        __fdividef(many.work * params_.crews[kManyRows].workers, waves * many.longest_job) - 1e-3f);
+    const float jobs = __fdividef(many.work * params_.crews[kManyRows].workers, many.longest_job);
+    return fmaxf(ceilf(__fdividef(jobs, waves) - 1e-3f), 1);
   }
 
   FMHA_DEVICE uint32_t own_slots(const Demand& demand, bool joins) const {
@@ -168,17 +168,21 @@ class Planner {
 
   FMHA_DEVICE void claim(Demand& stored, const Way way) const {
     Demand demand = stored;
-    const float splits = splits_of(demand, way.splits_per_key);
-    const float time = job_time(demand, splits, params_.crews[demand.kind].overhead_keys);
-    demand.splits = splits;
-    demand.size_class =
-        min(max(int(2 * __log2f(__fdividef(way.longest_job, time))), 0), kSizeClasses - 1);
-    demand.slot =
-        atomicAdd(&shared_.slots[demand.kind][demand.size_class], own_slots(demand, false));
+    demand.splits = splits_of(demand, way.splits_per_key);
+    if (demand.splits > 1) {
+      const uint32_t rows = demand.length * heads_ * demand.splits;
+      demand.first_partial = atomicAdd(&shared_.partials, rows);
+      // Only sequences that overlap, as bad starts make them, can run out of memory.
+      if (demand.first_partial + rows > params_.most_partials) demand.splits = 1;
+    }
     if (demand.splits > 1) {
       demand.join_slot = atomicAdd(&shared_.slots[kJoins][0], own_slots(demand, true));
-      demand.first_partial = atomicAdd(&shared_.partials, demand.length * heads_ * demand.splits);
     }
+    const float time = job_time(demand, demand.splits, params_.crews[demand.kind].overhead_keys);
+    const float halvings = __log2f(__fdividef(way.longest_job, time));
+    demand.size_class = min(max(int(2 * halvings), 0), kSizeClasses - 1);
+    demand.slot =
+        atomicAdd(&shared_.slots[demand.kind][demand.size_class], own_slots(demand, false));
     stored = demand;
   }
 
@@ -189,7 +193,7 @@ class Planner {
     return slots;
   }
 
-  // Sequences that overlap, as bad starts make them, may have more jobs than there is room for.
+  // Sequences that overlap may also have more jobs than there is room for.
   FMHA_DEVICE void list(int sequence, const Demand demand) const {
 #pragma unroll 1
     for (int joins = 0; joins <= (demand.splits > 1); ++joins) {

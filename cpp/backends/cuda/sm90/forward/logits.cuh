@@ -95,6 +95,9 @@ class Logits {
 
   static FMHA_DEVICE const uint32_t* mask_words(const PackedMask& mask, const Job& job, int row,
                                                 uint32_t step) {
+    // Rows past the sequence have a say in the softmax, and the batch must not decide what they
+    // see.
+    if constexpr (L::kScheduled) row = min(row, job.end_row - 1);
     return words_of<kWords>(mask, plane_of(mask, job.sequence, job.head), row, step >> kTileShift);
   }
 

@@ -55,6 +55,8 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   if (present(a.mask) && scheduled.has_many_rows() && a.sequences && a.max_kv_len) {
     FMHA_TRY(pack_mask(function_of(kernel, kPackMask), params.problem, tile_keys(kernel),
                        params.mask, call, error));
+    // The summaries of tiles count a sequence's padding too.
+    if (problem->features & FMHA_BATCH_INVARIANT) params.mask.coverage = nullptr;
   }
   FMHA_TRY(scheduled.plan(params.problem, error));
   if (!scheduled.has_many_rows()) return scheduled.finish(error);

@@ -92,6 +92,7 @@ class JobTiles {
 
   FMHA_DEVICE uint32_t coverage(int row, int tile) const {
     static_assert(kCoverageRows == kGroupRows);
+    if (L::kScheduled && !params_.mask.coverage) return kSomeShown | kSomeHidden;
     return coverage_of(params_.mask, plane_of(params_.mask, job_.sequence, job_.head), row, tile);
   }
 
