@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.attention.cases import Case
 from support.attention.checks import run_case
-from support.attention.fitting import check_changed, check_or_skip
+from support.attention.fitting import check_changed, check_or_skip, habits
 from support.checks import assert_same_bits
 
 import fmha_native as fm
@@ -46,20 +46,28 @@ def scheduled(target):
     return target
 
 
+def types_and_dim(target, torch):
+    """Of q, and of a cache that the target takes."""
+    if target.dtype.itemsize > 2 or "latent" in str(target):
+        pytest.skip("for 16 bits and fp8, with values of their own")
+    dtype = getattr(torch, target.dtype.name)
+    cache = torch.float8_e4m3fn if "narrow" in str(target) else dtype
+    return dtype, cache, habits(target).dims[0]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_uneven_batch(scheduled, name):
+    if CASES[name].wide_out and scheduled.dtype == "float64":
+        pytest.skip("float32 would be narrower")
     case, out, _ = check_or_skip(scheduled, CASES[name])
     assert_same_bits(run_case(scheduled, case)[0], out, "out differs in a second call")
 
 
 def test_a_short_prefill_beside_very_many_long_decodes(scheduled, torch):
     """Its share of the card is less than a thousandth of one block."""
-    if scheduled.dtype.itemsize > 2:
-        pytest.skip("for 16 bits and fp8")
     decodes, rows, keys, page = 600, 33, 131072, 256
-    dtype, dim = getattr(torch, scheduled.dtype.name), min(scheduled.dims[0], 128)
-    pool = torch.ones((1, page, 8, dim), device="cuda")
-    pool = pool.to(torch.float8_e4m3fn if "narrow" in str(scheduled) else dtype)
+    dtype, cache, dim = types_and_dim(scheduled, torch)
+    pool = torch.ones((1, page, 8, dim), device="cuda").to(cache)
     q = torch.zeros((decodes + rows, 8, dim), device="cuda").to(dtype)
     out = torch.zeros(q.shape, dtype=getattr(torch, scheduled.out_dtype.name), device="cuda")
     indices = {
@@ -88,9 +96,7 @@ def test_many_rows_of_scores_far_from_zero(scheduled, offset):
 
 def test_a_needle_among_128k_keys_that_no_split_shortens(scheduled, torch):
     """Every row of a full card finds one early key that outweighs all the others together."""
-    if scheduled.dtype.itemsize > 2 or "latent" in str(scheduled):
-        pytest.skip("for 16 bits and fp8, with values of their own")
-    keys, dim = 131072, min(scheduled.dims[0], 128)
+    keys, (dtype, cache, dim) = 131072, types_and_dim(scheduled, torch)
     generator = torch.Generator("cuda").manual_seed(0)
     q, k, v = (
         torch.randn((1, heads, n, dim), device="cuda", generator=generator)
@@ -99,8 +105,6 @@ def test_a_needle_among_128k_keys_that_no_split_shortens(scheduled, torch):
     q *= 0.1
     q[..., 0], k[..., 0], v[..., 0], v[..., 1] = np.log(keys), 0, 0, 1
     k[..., 9, 0], v[..., 9, :2] = 1.125 * dim**0.5, torch.tensor([1, 0], device="cuda")
-    dtype = getattr(torch, scheduled.dtype.name)
-    cache = torch.float8_e4m3fn if "narrow" in str(scheduled) else dtype
     q, k, v = q.to(dtype), k.to(cache), v.to(cache)
     out = fm.attention(q, k, v, kernel=scheduled.kernel)[0, :, -1, :2].double()
     weights = (q[0, :, -1].double() @ k[0, 0].double().T / dim**0.5).softmax(-1)

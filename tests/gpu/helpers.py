@@ -19,7 +19,9 @@ def qkv(batch=2, heads=4, rows=16, keys=24, dim=64, dtype=np.float16):
 
 def check(out, q, k, v, **options):
     __tracebackhide__ = True
-    assert_matches(Oracle(q, k, v, **options), np.asarray(out))
+    assert_matches(
+        Oracle(q, k, v, **options), np.asarray(out), layout=options.get("layout", "bhsd")
+    )
 
 
 def run_script(script, plugins=()):
