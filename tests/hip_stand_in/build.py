@@ -24,15 +24,15 @@ class MissingToolError(RuntimeError):
 
 
 @cache
-def llvm_tool(name: str) -> str:
+def llvm_tool(name: str, oldest: int = 19) -> str:
     """The newest `name-N` on PATH, or else ROCm's, or else the one without a version."""
     versions = (shutil.which(f"{name}-{version}") for version in range(30, 18, -1))
     rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "llvm", "bin")
     for path in filter(None, [*versions, shutil.which(name, path=rocm), shutil.which(name)]):
         banner = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
-        if (version := re.search(r"(\d+)\.\d+\.\d+", banner)) and int(version[1]) >= 19:
+        if (version := re.search(r"(\d+)\.\d+\.\d+", banner)) and int(version[1]) >= oldest:
             return path
-    raise MissingToolError(f"{name} from LLVM 19 or later is not installed")
+    raise MissingToolError(f"{name} from LLVM {oldest} or later is not installed")
 
 
 def _compiler() -> list[str]:

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from . import MissingToolError
+from .build import llvm_tool
 from .rig import Rig
 
 SLOT_WORDS = 8
@@ -84,6 +86,11 @@ def slots(private_stand_in, gfx12_stand_in, tmp_path_factory):
 
     @cache
     def run(arch):
+        if arch == "gfx1201":
+            try:
+                llvm_tool("llvm-mc", 22)  # LLVM 19 lacks some instructions on halves of registers
+            except MissingToolError as error:
+                pytest.skip(str(error))
         cases = ((slot, case) for slot, case in enumerate(CASES) if case.arch == arch)
         body = "\n".join(line for slot, case in cases for line in case.assembly(slot))
         hip = gfx12_stand_in if arch == "gfx1201" else private_stand_in

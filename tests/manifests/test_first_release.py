@@ -20,7 +20,7 @@ EXPECTED = {tuple(words[:3]): set(words[3:]) for words in PARAGRAPHS}
 LATER_OPERATIONS = {
     "merge": ("cpu", "cuda", "ck"),
     "backward": ("cpu", "cuda"),
-    "append": ("cpu", "ck"),
+    "append": ("cpu", "cuda", "ck"),
     "fp8": ("cpu",),  # a later dtype, of which the CPU always has a kernel
 }
 # A kernel's record starts with its name and its arch.
