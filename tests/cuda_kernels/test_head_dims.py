@@ -52,6 +52,8 @@ def test_blocks_with_several_unaligned_jobs(target):
 def test_hopper_chooses_tensor_cores(target, torch, dim):
     if target.kernel or target.dtype == np.float64:
         pytest.skip("for the library's own choice, where it has such kernels")
+    if target.dtype.itemsize == 1 and (dim % 16 or dim > 512):
+        pytest.skip("8-bit rows must be whole 16 bytes, and values no wider than 512")
     if not any(k.arch == "sm90" and not k.unavailable for k in fm.kernels("cuda")):
         pytest.skip("needs the sm90 library")
     x = torch.empty((2, 8, 2048, dim), dtype=getattr(torch, target.dtype.name), device="cuda")

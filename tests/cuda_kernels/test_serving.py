@@ -104,6 +104,8 @@ def test_a_needle_among_128k_keys_that_no_split_shortens(scheduled, torch):
     )
     q *= 0.1
     q[..., 0], k[..., 0], v[..., 0], v[..., 1] = np.log(keys), 0, 0, 1
+    # Its score is one product, and so exact. The rounding of large scores has the test above.
+    k[..., 9, :] = 0
     k[..., 9, 0], v[..., 9, :2] = 1.125 * dim**0.5, torch.tensor([1, 0], device="cuda")
     q, k, v = q.to(dtype), k.to(cache), v.to(cache)
     out = fm.attention(q, k, v, kernel=scheduled.kernel)[0, :, -1, :2].double()

@@ -67,6 +67,8 @@ def spoilt_indices(torch, call):
 @pytest.mark.parametrize("name", CASES)
 def test_wild_values(target, torch, name):
     case = fittings(target, CASES[name])[-1]
+    if case.dropout and case.batch_invariant:
+        pytest.skip("the kernel needs dropout, which batch_invariant excludes")
     call = arguments(case.but(lse=False))
     call["out"], buffer = among_nans(
         torch, np.zeros((*call["q"].shape[:-1], case.dims[1]), case.out_dtype)
