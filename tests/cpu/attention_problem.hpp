@@ -154,7 +154,7 @@ class AttentionProblem {
     double total = 0;
     for (int64_t j = 0; j < std::ssize(keys); ++j) {
       if (j < p - a.window_left || j > p + a.window_right) continue;
-      if (mask_ && mask_[{s, head, i, j}] <= 0) continue;
+      if (mask_ && mask_[{s, head, i / a.mask_block.rows, j / a.mask_block.keys}] <= 0) continue;
       if (ranges_ && !is_in_ranges(s, head, i, j)) continue;
       const Index at = key_index(s, head, j);
       const double *const key = k_rows_[at], *const value = v_rows_[at];
@@ -231,8 +231,13 @@ class AttentionProblem {
     if (dice.one_in(2)) choose_offsets(dice, pairs);
     a.window_left = dice.one_in(3) ? dice.between(0, 150) : FMHA_UNBOUNDED;
     a.window_right = dice.pick<int64_t>({0, FMHA_UNBOUNDED, dice.between(0, 150)});
-    if (dice.one_in(4)) {
-      mask_ = Array(dice, dice.pick({FMHA_BOOL, FMHA_BOOL, FMHA_INT16, FMHA_INT64}), broadcast());
+    a.mask_block = fmha::kOnePair;
+    if (dice.one_in(3)) {
+      Index shape = broadcast();
+      if (dice.one_in(2)) a.mask_block = {dice.pick({1, 3, 16, 100}), dice.pick({1, 5, 64, 100})};
+      shape[2] = fmha::ceil_div(shape[2], a.mask_block.rows);
+      shape[3] = fmha::ceil_div(shape[3], a.mask_block.keys);
+      mask_ = Array(dice, dice.pick({FMHA_BOOL, FMHA_BOOL, FMHA_INT16, FMHA_INT64}), shape);
       mask_.fill([&](Index at) { return !hidden(at); });
     }
     if (dice.one_in(4)) {

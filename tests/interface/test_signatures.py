@@ -16,7 +16,7 @@ ARRAYS = (
 )
 OPTIONS = (
     f"{ARRAYS}, scale=None, causal=False, window=None, align='bottom_right', softcap=None, "
-    "q_offset=None, max_seqlen_q=None, dropout=0.0, seed=None, key_ranges=None, "
+    "q_offset=None, max_seqlen_q=None, dropout=0.0, seed=None, key_ranges=None, mask_block=None, "
     "q_scale=None, k_scale=None, v_scale=None, out_dtype=None, batch_invariant=False, "
     "layout='bhsd', return_lse=False, device=None, kernel=None"
 )

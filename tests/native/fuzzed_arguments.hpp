@@ -161,8 +161,9 @@ class FuzzedArguments {
     if (paged) add_indices(Row::page_table, {sequences, pages}, [&] { return between(0, pool); });
     if (rarely(5)) add_indices(Row::q_offset, {sequences}, [&] { return between(-90, 160); });
 
-    const auto pairs = [&] {
-      Shape shape{sequences, heads, rows, capacity};
+    const auto pairs = [&](int64_t per_row = 1, int64_t per_key = 1) {
+      Shape shape{sequences, heads, fmha::ceil_div(rows, per_row),
+                  fmha::ceil_div(capacity, per_key)};
       for (int64_t& size : shape) size = rarely(3) ? 1 : size;
       return Shape(shape.begin() + between(0, 4), shape.end());
     };
@@ -174,9 +175,17 @@ class FuzzedArguments {
                   [&] { return int64_t(unit() * 99) + 60; });
     }
     const double hidden = between(-2, 2) / 2.0;
-    if (rarely(3))
-      add(Row::mask, fmha_dtype(between(FMHA_BOOL, FMHA_UINT64)), pairs(),
+    if (rarely(3)) {
+      const bool has_blocks = rarely(2);
+      const int64_t height = has_blocks ? between(1, 70) : 1,
+                    width = has_blocks ? between(1, 70) : 1;
+      add(Row::mask, fmha_dtype(between(FMHA_BOOL, FMHA_UINT64)), pairs(height, width),
           [&] { return unit() > hidden; });
+      if (has_blocks) {
+        options.mask_block_rows = rarely(16) ? extreme() : height;
+        options.mask_block_keys = rarely(16) ? extreme() : width;
+      }
+    }
     if (rarely(3))
       add(Row::bias, any_float(), pairs(), [&] { return unit() < hidden ? -INFINITY : unit(); });
     if (rarely(4)) add(Row::alibi_slopes, any_float(), {heads}, [&] { return unit() / 64; });

@@ -5,7 +5,7 @@ import pytest
 from numpy.linalg import norm
 from support.attention.cases import INDEX_ARRAYS, by_sequence
 from support.attention.checks import assert_matches, cached_arguments, check_case, run_case
-from support.attention.shards import key_shards, positions_of
+from support.attention.shards import key_shards, positions_of, with_plain_mask
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle, epsilon
@@ -47,6 +47,7 @@ def test_paged_equals_contiguous(for_random_cases):
 
 def sliced(call, b, rows, keys):
     """The call for some rows and keys of batch entry `b` alone."""
+    call = with_plain_mask(call)
     part = {name: x for name, x in call.items() if name not in INDEX_ARRAYS}
     for name, positions in (("q", rows), ("k", keys), ("v", keys)):
         part |= positions_of(call, name, np.s_[b : b + 1, :, positions])

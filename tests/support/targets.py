@@ -30,7 +30,7 @@ class Operation:
 
 OF_BOTH_PASSES = frozenset(
     {"batch", "group", "eff_lens", "causal", "window", "mask", "bias", "alibi", "softcap"}
-    | {"sinks", "q_offset", "dropout", "key_ranges", "batch_invariant"}
+    | {"sinks", "q_offset", "dropout", "key_ranges", "mask_block", "batch_invariant"}
 )
 OPERATIONS = {
     "attention": Operation(

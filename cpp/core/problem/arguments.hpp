@@ -95,7 +95,7 @@ class Arguments {
   Rows given_ = 0;
   Slot slots_[max_operands];
   std::vector<Array> later_items_;
-  alignas(8) std::byte options_[208];
+  alignas(8) std::byte options_[240];
 };
 
 std::string shape_text(const int64_t* shape, int ndim);  // "(2, 3)"

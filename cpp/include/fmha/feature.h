@@ -29,7 +29,8 @@
   X(WIDE_OUT,   17, "out_dtype",  "out_dtype")       /* float32, for a narrower q */               \
   X(ROTARY,     18, "rotary",     "rotary")                                                        \
   X(WRITE_SCALES, 19, "write_scales", "write_scales")                                              \
-  X(BATCH_INVARIANT, 20, "batch_invariant", "batch_invariant")
+  X(BATCH_INVARIANT, 20, "batch_invariant", "batch_invariant")                                     \
+  X(MASK_BLOCK, 21, "mask_block", "mask_block")      /* of more than one pair */
 /* clang-format on */
 
 #define FMHA_FEATURE_ENUMERATOR(id, bit, ...) FMHA_##id = 1 << bit,

@@ -74,6 +74,9 @@ FMHA_INLINE KeyRange keys_in_window(const fmha_attention& a, int64_t first, int6
   return {begin, clamp_to(last + a.window_right + 1, begin, kv_len)};
 }
 
+constexpr fmha_block kOnePair{1, 1};
+FMHA_INLINE bool is_one_pair(fmha_block block) { return block.rows == 1 && block.keys == 1; }
+
 // A row sees only keys that are in one of so many ranges.
 FMHA_INLINE int range_count(const fmha_attention& a) { return int(a.key_ranges.shape[3] / 2); }
 

@@ -5,7 +5,7 @@
 #include "fmha/problem.h"
 #include "fmha/runtime.h"
 
-#define FMHA_ABI_VERSION 7
+#define FMHA_ABI_VERSION 8
 
 typedef struct fmha_call fmha_call;
 typedef void (*fmha_task)(void* context, int64_t task, int32_t worker);

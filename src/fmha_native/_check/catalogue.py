@@ -21,6 +21,7 @@ _SLICED = ("sliced",) * 5
 # One for each feature that the shapes below leave out.
 _OPTIONS = {
     "mask": _MODEST.but(mask="bqk"),
+    "mask_block": _MODEST.but(mask="hqk", mask_block=(16, 24)),
     "bias": _MODEST.but(bias="hqk", bias_hides=True),
     "key_ranges": _MODEST.but(ranges="bhq", range_count=2, range_dtype="int64"),
     "out_dtype": _MODEST.but(wide_out=True),

@@ -29,6 +29,7 @@ def attention(
     align: str = "bottom_right",
     q_offset: ArrayLike | None = None,
     mask: ArrayLike | None = None,
+    mask_block: tuple[int, int] | None = None,
     key_ranges: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     alibi_slopes: ArrayLike | None = None,

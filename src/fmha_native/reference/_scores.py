@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -52,6 +53,8 @@ def sequences(call: SimpleNamespace, arithmetic: Arithmetic) -> Iterator[Sequenc
     """Those that have rows. `call` holds every option of attention."""
     if call.layout not in ("bhsd", "bshd") or call.align not in ("bottom_right", "top_left"):
         raise ValueError(f"unknown layout or align: {call.layout!r}, {call.align!r}")
+    if call.mask_block is not None and call.mask is None:
+        raise ValueError("mask_block needs a mask")
     q, k, v = (as_bhsd(_scaled(call, name), call.layout) for name in "qkv")
     count = len(q) if call.seqstart_q is None else len(call.seqstart_q) - 1
 
@@ -135,7 +138,7 @@ def _visible(call: SimpleNamespace, b: int, p: Array, j: Array) -> Array:
     if right is not None:
         visible &= j - p <= right
     if call.mask is not None:
-        visible = visible & (_of_sequence(call.mask, b, len(p), j) > 0)
+        visible = visible & (_of_sequence(call.mask, b, len(p), j, _mask_block(call)) > 0)
     if call.key_ranges is not None:
         ranges = np.asarray(call.key_ranges)
         ranges = ranges[(None,) * (5 - ranges.ndim)]
@@ -144,6 +147,13 @@ def _visible(call: SimpleNamespace, b: int, p: Array, j: Array) -> Array:
     if call.bias is not None:
         visible = visible & (_of_sequence(call.bias, b, len(p), j) != -np.inf)
     return visible
+
+
+def _mask_block(call: SimpleNamespace) -> tuple[int, int]:
+    rows, keys = (1, 1) if call.mask_block is None else map(operator.index, call.mask_block)
+    if min(rows, keys) < 1:
+        raise ValueError(f"mask_block is {call.mask_block!r}; expected sizes from 1")
+    return min(rows, _LONGEST), min(keys, _LONGEST)
 
 
 def _span(
@@ -156,8 +166,12 @@ def _span(
     return batch, start, end - start if lengths is None else int(np.asarray(lengths)[b])
 
 
-def _of_sequence(array: ArrayLike, b: int, q_len: int, j: Array) -> Array:
+def _of_sequence(
+    array: ArrayLike, b: int, q_len: int, j: Array, block: tuple[int, int] = (1, 1)
+) -> Array:
     """The part of a mask or bias for sequence `b` and keys `j`. Axes of one still broadcast."""
     part = as_bhsd(np.asarray(array), "bhsd")
-    part = part[b % len(part), :, :q_len]
-    return part if part.shape[2] == 1 else part[:, :, j]
+    part = part[b % len(part)]
+    if part.shape[1] != 1:
+        part = part[:, np.arange(q_len) // block[0]]
+    return part if part.shape[2] == 1 else part[:, :, j // block[1]]

@@ -72,8 +72,9 @@ def test_eight_bit_caches(target, random, dtype, scales):
         {"mask": "bhqk", "blocky": True},
         {"bias": "bhqk", "bias_hides": True, "blocky": True, "alibi": "bh"},
         {"ranges": "bhq", "range_count": 2, "blocky": True},
+        {"mask": "bhqk", "mask_block": (24, 100)},
     ],
-    ids=["mask", "bias", "ranges"],
+    ids=["mask", "bias", "ranges", "mask_block"],
 )
 def test_terms_that_hide_blocks(target, random, terms):
     case = BASE.but(heads=(2, 1), **terms)

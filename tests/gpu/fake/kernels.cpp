@@ -151,7 +151,7 @@ constexpr auto backward_dtypes = [] {
 constexpr uint32_t of_both_passes = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS |
                                     FMHA_CAUSAL | FMHA_WINDOW | FMHA_MASK | FMHA_BIAS | FMHA_ALIBI |
                                     FMHA_SOFTCAP | FMHA_SINKS | FMHA_Q_OFFSET | FMHA_DROPOUT |
-                                    FMHA_KEY_RANGES;
+                                    FMHA_KEY_RANGES | FMHA_MASK_BLOCK;
 
 template <fmha_dtype dtype>
 constexpr fmha_kernel attention_kernel(const char* name) {

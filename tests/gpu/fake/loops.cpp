@@ -76,8 +76,8 @@ struct Row {
     if (present(a.bias)) x += load_float(a.bias, offset_of(a.bias, s, h, i, j));
     if (present(a.alibi_slopes))
       x -= load_float(a.alibi_slopes, offset_of(a.alibi_slopes, s, h)) * std::abs(p - j);
-    const bool hidden =
-        present(a.mask) && !static_cast<const char*>(a.mask.data)[offset_of(a.mask, s, h, i, j)];
+    const int64_t entry = offset_of(a.mask, s, h, i / a.mask_block.rows, j / a.mask_block.keys);
+    const bool hidden = present(a.mask) && !static_cast<const char*>(a.mask.data)[entry];
     return hidden || !is_in_ranges(j) ? -INFINITY : x;
   }
 

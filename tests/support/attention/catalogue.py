@@ -115,6 +115,9 @@ def _small(target):
         "ranges": dense.but(ranges="bhq", range_count=2, range_dtype="int64"),
         "tiles_documents": tiles.but(ranges="q", blocky=True),
         "decode_ranges": decode.but(ranges="bhq", range_count=2),
+        "mask_blocks": ragged.but(mask="bhqk", mask_block=(4, 7), group=True),
+        "tiles_mask_blocks": tiles.but(mask="qk", mask_block=(32, 64)),
+        "decode_mask_blocks": decode.but(mask="bhk", mask_block=(1, 100)),
         "wide_out": ragged.but(wide_out=True),
         "decode_wide_out": decode.but(wide_out=True),
         "batch_invariant": ragged.but(batch_invariant=True),
@@ -150,6 +153,7 @@ def _usual(target):
     cases |= {f"dropout_{name}": case.but(dropout=0.25) for name, case in _dropout(target).items()}
     cases["dropout_leaves_faint_weights"] = Case((70,), (90,), spread=4.0, dropout=0.99)
     cases |= {f"ranges_{name}": case for name, case in _ranges(target).items()}
+    cases |= {f"blocks_{name}": case for name, case in _mask_blocks(target).items()}
     cases |= {f"narrow_{name}": case for name, case in _narrow(target).items()}
     cases |= {f"invariant_{x}": case.but(batch_invariant=True) for x, case in INVARIANT.items()}
     return cases | _shapes(target) | _tiles(target) | _decode_and_pages(target)
@@ -310,6 +314,26 @@ def _ranges(target):
         "tiles_documents_apart": several.but(ranges="hq", range_count=3, blocky=True, causal=True),
         "decode": long_decode,
         "decode_documents": long_decode.but(blocky=True, page_size=16, layout="bshd"),
+    }
+
+
+def _mask_blocks(target):
+    ragged, several = (
+        RAGGED.but(heads=(2, 1), mask="bqk", mask_block=(9, 20)),
+        several_tiles(target),
+    )
+    long_decode = Case((1, 3), (2500, 1300), heads=(8, 2), mask="bhqk", mask_block=(2, 128))
+    return {
+        **{name: ragged.but(**form) for name, form in FORMS.items()},
+        "window": ragged.but(window=(37, 5), q_offset=(-40, 30, 5, 2, 1), mask_dtype="int16"),
+        "paged": ragged.but(page_size=7, strides=("stepped",) * 5),
+        "of_single_rows": ragged.but(mask="hqk", mask_block=(1, 64)),
+        "of_single_keys": ragged.but(mask="hqk", mask_block=(64, 1)),
+        "larger_than_the_sequences": ragged.but(mask="bhqk", mask_block=(2**40, 1000)),
+        "tiles": several.but(mask="qk", mask_block=(128, 128)),
+        "tiles_astride": several.but(mask="hqk", mask_block=(100, 300), ranges="q", blocky=True),
+        "decode": long_decode.but(layout="bshd"),
+        "decode_pages": long_decode.but(mask="bk", mask_block=(1, 16), page_size=16),
     }
 
 

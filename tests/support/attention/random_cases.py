@@ -33,6 +33,9 @@ def random_case(random, target, longest):
         )
         return random.choice((1, 1, -1)) * distance
 
+    def block_side():
+        return random.choice((1, random.randint(2, 9), 16, 64, length() + 1, 2**40))
+
     def dim(most):
         return min(random.choice((random.randint(1, 20), 8 * random.randint(1, 17))), most)
 
@@ -75,6 +78,10 @@ def random_case(random, target, longest):
         "mask": lambda: {
             "mask": random.choice(AXES),
             "mask_dtype": random.choice(("bool", "bool", "int8", "uint16", "int32", "int64")),
+        },
+        "mask_block": lambda: {
+            "mask": case.mask or random.choice(AXES),
+            "mask_block": (block_side(), block_side()),
         },
         "key_ranges": lambda: {
             "ranges": random.choice(("bhq", "q", "bq", "h", "")),

@@ -13,9 +13,20 @@ def positions_of(call, name, index):
     return part
 
 
+def with_plain_mask(call):
+    """With the mask that its blocks stand for, of a "bhsd" batch."""
+    if "mask_block" not in call:
+        return call
+    mask = call["mask"][(None,) * (4 - call["mask"].ndim)]
+    for axis, name, size in zip((2, 3), "qk", call["mask_block"], strict=True):
+        if mask.shape[axis] != 1:
+            mask = mask.take(np.arange(call[name].shape[2]) // size, axis)
+    return {name: x for name, x in call.items() if name != "mask_block"} | {"mask": mask}
+
+
 def key_shards(call, diagonal, cuts):
     """The calls for a dense "bhsd" batch whose first row stands at `diagonal`."""
-    scores = (*call["q"].shape[:3], call["k"].shape[2])
+    call, scores = with_plain_mask(call), (*call["q"].shape[:3], call["k"].shape[2])
     shards = []
     for start, stop in pairwise((0, *cuts, scores[3])):
         shard = call | {"q_offset": diagonal - start, "align": "bottom_right"}

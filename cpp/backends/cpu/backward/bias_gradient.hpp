@@ -50,7 +50,7 @@ class BiasGradient {
       const int64_t origin = sums_over(3) ? keys.begin / width_ * width_ : box.keys.begin;
       for (int64_t key = origin; key < keys.end; key += width_) {
         if (job_.call->interrupted(job_.call)) return false;
-        scores_.start_block(key);
+        scores_.start_block(key, scores_.sight().in_block(key));
         for (int row = 0; row < rows; row += kPanel) {
           scores_.for_each_strip(task, row, [&](const Panel& panel, Strip strip) {
             add_strip(box, panel, row, strip);

@@ -63,37 +63,43 @@ class InputGradients {
     std::memset(packed_, 0, job_.tile.rows / kBandRows);
 
     const bool opens = is_first && whole.of_keys.opens, closes = is_last && whole.of_keys.closes;
-    const KeyRange keys = opens || closes ? whole.keys : task.keys;
-    const int64_t width = job_.tile.columns, origin = whole.keys.begin / width * width;
-    for (int64_t end = keys.end; end > keys.begin;) {
-      if (!(is_first && end == keys.end) && job_.call->interrupted(job_.call)) return false;
-      const int64_t first = (end - 1) / width * width;
+    const TiledSight& sight = scores_.sight();
+    const int64_t width = job_.tile.columns, origin = sight.start_of_block(whole.keys.begin);
+    // Sums that are opened or closed need a visit even where no row sees their keys.
+    const bool visits_all = opens || closes;
+    KeyRange seen = sight.last_before(task.keys.end);
+    const int64_t last_end = seen.end;
+    for (int64_t end = visits_all ? whole.keys.end : seen.end; end > whole.keys.begin;) {
+      if (!(is_first && end == whole.keys.end) && job_.call->interrupted(job_.call)) return false;
+      const int64_t first = sight.start_of_block(end - 1);
       Real* sums = reinterpret_cast<Real*>(whole.of_keys.shared);
       if (!sums) sums = own_key_sums_;
       // A block that is finished at once leaves its place in the cache to the next.
       if (!(opens && closes)) sums += (first - origin) * key_width_;
-      const KeyRange block = overlap(keys, {first, end});
+      const KeyRange block = overlap(whole.keys, {first, end});
       if (opens) {
         dk_.clear(first, block, sums);
         dv_.clear(first, block, sums + width * dk_width_);
       }
-      if (!scores_.sees_none_of(overlap(task.keys, block))) {
+      if (seen.end > first) {
+        seen_ = seen, seen = sight.last_before(first);
         plan_fetches(scores_.lookahead.for_block, job_,
-                     {task, {first, end}, closes, whole.of_rows.closes}, upcoming_);
+                     {task, seen_, seen, seen_.end == last_end, closes, whole.of_rows.closes},
+                     upcoming_);
         add_block(task, first, sums);
       }
       if (closes) {
         dk_.write(whole, first, block, sums);
         dv_.write(whole, first, block, sums + width * dk_width_);
       }
-      end = first;
+      end = visits_all ? first : seen.end;
     }
     if (whole.of_rows.closes && depth_ > 0) write_rows(task);
     return true;
   }
 
   void add_block(const Task& task, int64_t first, Real* sums) {
-    scores_.start_block(first);
+    scores_.start_block(first, seen_);
     has_keys_ = false;
     for (int band_row = 0; band_row < task.rows; band_row += kBandRows) {
       const int rows = lesser(kBandRows, task.rows - band_row);
@@ -122,8 +128,7 @@ class InputGradients {
     band_.note(panel_row % kBandRows, strip);
     if (depth_ == 0) return;
     if (!has_keys_) {
-      const int64_t first = panel.first_key;
-      keys_.pack(panel.task, first, overlap(panel.task.keys, {first, first + job_.tile.columns}));
+      keys_.pack(panel.task, panel.first_key, seen_);
       has_keys_ = true;
     }
     Product product = keys_.sums(
@@ -169,7 +174,8 @@ class InputGradients {
   Band band_;
   KeyGradient dk_, dv_;
   Real* const own_key_sums_;
-  Task upcoming_;  // the next tile of rows; it has none if that is not known
+  Task upcoming_;    // the next tile of rows; it has none if that is not known
+  KeyRange seen_{};  // of the present block
   Real* row_sums_ = nullptr;
   bool has_keys_ = false;
 };

@@ -139,7 +139,7 @@ fmha_status launch_backward(const fmha_kernel* kernel, const fmha_problem* probl
   BackwardSchedule schedule;
   if (!schedule.read_sequences(job)) return FMHA_OUT_OF_MEMORY;
   const double work = schedule.multiply_adds();
-  if (schedule.has_scores() && !summarise(job, routines.summarise_band, work))
+  if (schedule.has_scores() && !summarise(job, routines.summarise_band, work, true))
     return FMHA_OUT_OF_MEMORY;
 
   const bool wants_inputs = present(b.dq) || present(b.dk) || present(b.dv);

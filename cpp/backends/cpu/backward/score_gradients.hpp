@@ -4,6 +4,7 @@
 #include "backward/row_terms.hpp"
 #include "shared/dropout_mask.hpp"
 #include "shared/score_panel.hpp"
+#include "shared/sight.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
@@ -32,7 +33,7 @@ class ScoreGradients {
         douts_(arena.take(job.tile.rows * channels_)),
         dweights_(arena.take(job.tile.columns * kPanel)),
         cap_derivatives_(scoring_.capped ? arena.take(job.tile.columns * kPanel) : nullptr),
-        ranges_(job, arena),
+        sight_(job, arena),
         keys_(job, job.a.k, arena),
         values_(job, job.a.v, arena),
         dropout_(job, arena),
@@ -47,14 +48,15 @@ class ScoreGradients {
   void start(const Task& task) {
     lanes_ = int(round_up(task.rows, kLanes));
     list_rows(job_, task, lanes_, rows_);
-    ranges_.start(task, rows_, lanes_);
+    sight_.start(task, rows_, lanes_);
     std::memset(packed_, 0, ceil_div(lanes_, kPanel));
   }
 
-  bool sees_none_of(KeyRange keys) const { return is_empty(keys) || ranges_.hides_all(keys); }
+  const TiledSight& sight() const { return sight_; }
 
-  void start_block(int64_t first) {
-    block_ = {first, first + job_.tile.columns};
+  // `seen` is what the task may see of the block that starts at key `first`.
+  void start_block(int64_t first, KeyRange seen) {
+    block_ = {first, first + job_.tile.columns}, seen_ = seen;
     has_keys_ = false;
   }
 
@@ -62,8 +64,8 @@ class ScoreGradients {
   template <class Action>
   FMHA_INLINE void for_each_strip(const Task& task, int row, Action action) {
     const Panel panel{task, rows_ + row, lesser(kPanel, lanes_ - row) / kLanes, block_.begin,
-                      ranges_.of_panel(row)};
-    const KeyRange keys = ranges_.trim(
+                      sight_.ranges_of(row)};
+    const KeyRange keys = sight_.trim(
         row, overlap(keys_in_any_window(job_.a, task, panel.rows[0], panel.last_row()), block_));
     if (is_empty(keys)) return;
     Strips strips;
@@ -152,8 +154,8 @@ class ScoreGradients {
   }
 
   void pack_keys(const Task& task) {
-    keys_.pack(task, block_.begin, overlap(task.keys, block_));
-    values_.pack(task, block_.begin, overlap(task.keys, block_));
+    keys_.pack(task, block_.begin, seen_);
+    values_.pack(task, block_.begin, seen_);
     dropout_.start_block();
     has_keys_ = true;
   }
@@ -190,11 +192,11 @@ class ScoreGradients {
   bool* const packed_;  // for each panel
   Terms* const terms_;  // for each vector
   Real *const staging_, *const queries_, *const douts_, *const dweights_, *const cap_derivatives_;
-  TaskRanges ranges_;
+  TiledSight sight_;
   DottedBlock keys_, values_;
   DropoutMask dropout_;
   ScorePanel scores_;
-  KeyRange block_{};
+  KeyRange block_{}, seen_{};
   bool has_keys_ = false;
   int lanes_ = 0;
 };

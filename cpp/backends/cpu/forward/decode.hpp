@@ -3,7 +3,7 @@
 
 #include "forward/results.hpp"
 #include "shared/scales.hpp"
-#include "shared/visibility.hpp"
+#include "shared/sight.hpp"
 #include "simd/streamed.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
@@ -14,6 +14,7 @@ class Decode {
       : job_(job),
         scoring_(job.a),
         softmax_(scoring_),
+        skips_(present(job.a.key_ranges) || job.mask_summary.effects),
         depth_(format_of(job.a.k).padded()),
         channels_(format_of(job.a.v).padded()),
         heads_(arena.take<Head>(job.decode_heads)),
@@ -27,12 +28,14 @@ class Decode {
     list_rows(job_, task, task.rows, rows_);
     for (int h = 0; h < task.kv_heads; ++h) open(task, h);
     int blocks = 0;
-    for (int64_t first = task.keys.begin; first < task.keys.end; first += kStreamLength) {
+    for (int64_t first = next_block(task, task.keys.begin), after; first < task.keys.end;
+         first = after) {
       if (++blocks % 64 == 0 && job_.call->interrupted(job_.call)) return;
       const KeyRange keys = overlap(task.keys, {first, first + kStreamLength});
-      const bool last = keys.end == task.keys.end;
+      after = next_block(task, keys.end);
+      const bool last = after == task.keys.end;
       upcoming_task_ = !job_.fetches_ahead ? nullptr : last ? next : &task;
-      upcoming_key_ = last && next ? next->keys.begin : keys.end;
+      upcoming_key_ = last && next ? next->keys.begin : after;
       for (int h = 0; h < task.kv_heads; ++h) attend(heads_[h], keys);
     }
     for (int h = 0; h < task.kv_heads; ++h) close(heads_[h]);
@@ -50,10 +53,19 @@ class Decode {
     Real maxima[kMaxDecodeRows];
     Vec sums[kMaxDecodeRows];
     RangeOutline ranges;
+    Sight sight;
   };
 
   static bool streams_in_place(const fmha_tensor& t) {
     return t.stride[3] == 1 && t.shape[3] >= kLanes;
+  }
+
+  // The start of the first block from `first` on that a head may see, or else the end of the keys.
+  FMHA_INLINE int64_t next_block(const ForwardTask& task, int64_t first) const {
+    if (!skips_) return first;
+    int64_t key = task.keys.end;
+    for (int h = 0; h < task.kv_heads; ++h) key = heads_[h].sight.first_of({first, key});
+    return key == task.keys.end ? key : key - (key - first) % kStreamLength;
   }
 
   void open(const ForwardTask& task, int number) {
@@ -76,6 +88,7 @@ class Decode {
       head.sums[r] = Vec{};
     }
     if (present(job_.a.key_ranges)) head.ranges.survey(job_, head.task, rows_, task.rows);
+    if (skips_) head.sight = Sight(job_, head.task, rows_, &head.ranges);
     std::memset(head.outputs, 0, task.rows * channels_ * sizeof(Real));
   }
 
@@ -253,6 +266,7 @@ class Decode {
   const ForwardJob& job_;
   const Scoring scoring_;
   const Softmax softmax_;
+  const bool skips_;
   const int depth_, channels_;
   Head* const heads_;
   Real *const queries_, *const outputs_, *const scores_, *const biases_, *const staging_;

@@ -61,8 +61,8 @@ fmha_status launch_forward(const fmha_kernel* kernel, const fmha_problem* proble
   int32_t workers = workers_for(call, schedule.multiply_adds());
   schedule.cut(launch.job, workers);
   workers = int32_t(clamp_to(schedule.tasks(), 1, workers));
-  if (schedule.has_tiled_tasks() &&
-      !summarise(launch.job, routines.summarise_band, schedule.multiply_adds())) {
+  if (!summarise(launch.job, routines.summarise_band, schedule.multiply_adds(),
+                 schedule.has_tiled_tasks())) {
     return FMHA_OUT_OF_MEMORY;
   }
 

@@ -40,6 +40,11 @@ int heads_for_long_runs(const fmha_tensor& k) {
   return int(clamp_to(kLongRunBytes / (k.shape[3] * element_size(k.dtype)), 1, kMaxDecodeHeads));
 }
 
+// Heads that are read together would fetch every block that any of them sees.
+bool heads_skip_differently(const fmha_attention& a) {
+  return a.key_ranges.stride[1] != 0 || (!is_one_pair(a.mask_block) && a.mask.stride[1] != 0);
+}
+
 // Whether rows at different positions may skip different keys.
 bool rows_see_differently(const fmha_attention& a) {
   return a.window_left != FMHA_UNBOUNDED || a.window_right != FMHA_UNBOUNDED || present(a.mask) ||
@@ -132,7 +137,7 @@ void Schedule::cut(ForwardJob& job, int32_t workers) {
   const bool is_costly =
       has_tiled_tasks_ && (channels > kMostNarrowChannels || job.has_matrix_unit);
   const int64_t tasks_per_worker = is_costly ? kCostlyTasksPerWorker : kTasksPerWorker;
-  heads = has_decode_tasks_ ? heads_for_long_runs(a.k) : 1;
+  heads = has_decode_tasks_ && !heads_skip_differently(a) ? heads_for_long_runs(a.k) : 1;
   for (;;) {
     while (a.k.shape[1] % heads != 0) --heads;
     number_tasks(job);

@@ -4,6 +4,7 @@
 #include "forward/chunked_softmax.hpp"
 #include "forward/results.hpp"
 #include "shared/dropout_mask.hpp"
+#include "shared/sight.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
@@ -16,13 +17,14 @@ class Tiled {
         depth_(lane_height(format_of(job.a.q))),
         channels_(format_of(job.a.v).padded()),
         rows_(arena.take<Row>(job.tile.rows)),
+        stages_(arena.take<Stage>(job.tile.rows / kPanel)),
         started_(arena.take<bool>(job.tile.rows / kLanes)),
         maxima_(arena.take(job.tile.rows)),
         sums_(arena.take(job.tile.rows)),
         staging_(arena.take(kLanes * pitch_for(depth_))),
         queries_(arena.take(job.tile.rows * depth_)),
         outputs_(arena.take(job.tile.rows * channels_)),
-        ranges_(job, arena),
+        sight_(job, arena),
         keys_(job, job.a.k, arena),
         values_(job, job.a.v, arena),
         dropout_(job, arena),
@@ -35,23 +37,25 @@ class Tiled {
     [[maybe_unused]] const ProductScope scope;
     lanes_ = int(round_up(task.rows, kLanes));
     list_rows(job_, task, lanes_, rows_);
-    ranges_.start(task, rows_, lanes_);
-    for (int row = 0; row < lanes_; row += kPanel) {
-      if (!is_empty(keys_of(task, row))) continue;
-      open(task, row);
-      close(task, row);
+    sight_.start(task, rows_, lanes_);
+    for (int row = 0; row < lanes_; row += kPanel) stages_[row / kPanel] = Stage::waiting;
+    for (KeyRange seen = sight_.next_from(0), upcoming; !is_empty(seen); seen = upcoming) {
+      const int64_t first = sight_.start_of_block(seen.begin);
+      upcoming = sight_.next_from(first + job_.tile.columns);
+      if (job_.fetches_ahead) plan_block_fetches(task, next, seen, upcoming);
+      attend_block(task, first, seen);
+      if (!is_empty(upcoming) && job_.call->interrupted(job_.call)) return;
     }
-    if (is_empty(task.keys)) return;
-    const int64_t width = job_.tile.columns;
-    for (int64_t first = task.keys.begin / width * width; first < task.keys.end; first += width) {
-      if (ranges_.hides_all({first, first + width})) continue;
-      if (first > task.keys.begin && job_.call->interrupted(job_.call)) return;
-      attend_block(task, next, first);
+    for (int row = 0; row < lanes_; row += kPanel) {
+      if (stages_[row / kPanel] == Stage::waiting) open(task, row);
+      if (stages_[row / kPanel] == Stage::open) close(task, row);
     }
   }
 
  private:
-  // Whether a block holds the first of a panel's keys, and the last.
+  enum class Stage : uint8_t { waiting, open, closed };
+
+  // Whether a block is the first that a panel meets, and is known to be the last.
   struct Visit {
     bool opens, closes;
   };
@@ -60,28 +64,28 @@ class Tiled {
 
   KeyRange keys_of(const ForwardTask& task, int panel_row) const {
     const Row last = rows_[panel_row + lanes_of(panel_row) - 1];
-    return ranges_.trim(panel_row, keys_in_any_window(job_.a, task, rows_[panel_row], last));
+    return sight_.trim(panel_row, keys_in_any_window(job_.a, task, rows_[panel_row], last));
   }
 
-  void attend_block(const ForwardTask& task, const ForwardTask* next, int64_t first) {
+  // Only `seen` is packed, of the block that starts at key `first`.
+  void attend_block(const ForwardTask& task, int64_t first, KeyRange seen) {
     const KeyRange block{first, first + job_.tile.columns};
-    if (job_.fetches_ahead) plan_block_fetches(task, next, block);
     bool packed = false;
     for (int row = 0; row < lanes_; row += kPanel) {
       const KeyRange all_keys = keys_of(task, row),
-                     keys = ranges_.trim(row, overlap(all_keys, block));
+                     keys = sight_.trim(row, overlap(all_keys, block));
       if (is_empty(keys)) continue;
-      const Visit visit{.opens = all_keys.begin >= block.begin,
+      const Visit visit{.opens = stages_[row / kPanel] == Stage::waiting,
                         .closes = all_keys.end <= block.end};
       if (visit.opens) open(task, row);
 
-      const Panel panel{task, rows_ + row, lanes_of(row) / kLanes, first, ranges_.of_panel(row)};
+      const Panel panel{task, rows_ + row, lanes_of(row) / kLanes, first, sight_.ranges_of(row)};
       Strips strips;
       scores_.cover(panel, keys, strips);
       if (job_.fetches_ahead) plan_panel_fetches(task, row, keys, visit);
       for (const Strip& strip : strips) {
         if (strip.keys() == 0) continue;
-        if (!packed) pack(task, block);
+        if (!packed) pack(task, first, seen);
         packed = true;
         attend(panel, row, strip);
       }
@@ -89,9 +93,9 @@ class Tiled {
     }
   }
 
-  void pack(const ForwardTask& task, KeyRange block) {
-    keys_.pack(task, block.begin, overlap(task.keys, block));
-    values_.pack(task, block.begin, overlap(task.keys, block));
+  void pack(const ForwardTask& task, int64_t first, KeyRange keys) {
+    keys_.pack(task, first, keys);
+    values_.pack(task, first, keys);
     dropout_.start_block();
   }
 
@@ -100,20 +104,21 @@ class Tiled {
     return int(keys.end - keys.begin + channels_) / kNarrowTileRows;
   }
 
-  void plan_block_fetches(const ForwardTask& task, const ForwardTask* next, KeyRange block) {
+  void plan_block_fetches(const ForwardTask& task, const ForwardTask* next, KeyRange seen,
+                          KeyRange upcoming) {
     FetchQueue& queue = lookahead_.for_block;
     queue.clear();
 
     const int64_t width = job_.tile.columns;
-    if (block.end < task.keys.end) {
-      fetch_keys(queue, job_, task, {block.end, block.end + width});
+    if (!is_empty(upcoming)) {
+      fetch_keys(queue, job_, task, upcoming);
     } else if (next) {
       fetch_queries(queue, job_.a.q, job_, *next, 0, kPanel);
       fetch_keys(queue, job_, *next, {0, (next->keys.begin / width + 1) * width});
     }
     int steps = 0;
     for (int row = 0; row < lanes_; row += kPanel) {
-      const KeyRange keys = overlap(keys_of(task, row), block);
+      const KeyRange keys = overlap(keys_of(task, row), seen);
       if (!is_empty(keys)) steps += steps_for(keys);
     }
     queue.spread_over(steps);
@@ -130,6 +135,7 @@ class Tiled {
   }
 
   void open(const ForwardTask& task, int panel_row) {
+    stages_[panel_row / kPanel] = Stage::open;
     const RowAddresses q = query_rows(job_.a.q, job_, task);
     for (int row = panel_row; row < panel_row + lanes_of(panel_row); row += kLanes) {
       pack_lanes(format_of(job_.a.q), q.of_lanes(rows_ + row).rows, staging_,
@@ -190,6 +196,7 @@ class Tiled {
   }
 
   void close(const ForwardTask& task, int panel_row) {
+    stages_[panel_row / kPanel] = Stage::closed;
     const Results results(job_, task, softmax_);
     for (int row = panel_row; row < panel_row + lanes_of(panel_row); row += kLanes) {
       clear_if_unstarted(row);
@@ -210,9 +217,10 @@ class Tiled {
   const Softmax softmax_;
   const int depth_, channels_;
   Row* const rows_;
+  Stage* const stages_;  // for each panel
   bool* const started_;
   Real *const maxima_, *const sums_, *const staging_, *const queries_, *const outputs_;
-  TaskRanges ranges_;
+  TiledSight sight_;
   DottedBlock keys_;
   WeighedBlock values_;
   DropoutMask dropout_;

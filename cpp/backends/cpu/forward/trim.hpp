@@ -10,7 +10,7 @@ namespace fmha::cpu {
 // Only for a contiguous row of bytes that all of a sequence's rows and heads share.
 inline KeyRange trim_to_mask(const fmha_attention& a, int64_t sequence, KeyRange keys) {
   const fmha_tensor& mask = a.mask;
-  if (!present(mask) || element_size(mask.dtype) != 1) return keys;
+  if (!present(mask) || element_size(mask.dtype) != 1 || a.mask_block.keys != 1) return keys;
   if (mask.stride[1] != 0 || mask.stride[2] != 0 || mask.stride[3] != 1) return keys;
   const char* const row = static_cast<const char*>(mask.data) + offset_of(mask, sequence);
   constexpr char kHidden[16] = {};

@@ -102,20 +102,21 @@ class Coverage {
   KeyRange consult_summaries(const Panel& panel, KeyRange keys) {
     const Task& task = panel.task;
     const Row first = panel.rows[0], last = panel.last_row();
+    const Effects of_mask(job_.a.mask, job_.mask_summary, job_, task, first, last),
+        of_bias(job_.a.bias, job_.bias_summary, job_, task, first, last);
     KeyRange shown{keys.end, keys.begin};
     bool skipped = false;
     reads_mask_ = reads_bias_ = false;
     for (int64_t key = keys.begin & -kKeysPerWord; key < keys.end; key += kKeysPerWord) {
-      const int64_t word = key / kKeysPerWord;
-      const int mask = effect_of(job_.a.mask, job_.mask_summary, job_, task, first, last, word);
-      const int bias = effect_of(job_.a.bias, job_.bias_summary, job_, task, first, last, word);
+      const KeyRange word{key, key + kKeysPerWord};
+      const int mask = of_mask.on(word), bias = of_bias.on(word);
       if (!(mask & bias & kShows)) {
         skipped = !is_empty(shown);
         continue;
       }
       reads_mask_ |= mask & kAlters || (skipped && present(job_.a.mask));
       reads_bias_ |= bias & kAlters || (skipped && present(job_.a.bias));
-      shown = {lesser(shown.begin, key), key + kKeysPerWord};
+      shown = {lesser(shown.begin, key), word.end};
     }
     return overlap(keys, shown);
   }

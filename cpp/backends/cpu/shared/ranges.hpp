@@ -2,9 +2,7 @@
 // all see need no hiding.
 #pragma once
 
-#include "shared/arena.hpp"
 #include "shared/rows.hpp"
-#include "simd/product.hpp"
 
 namespace fmha::cpu::FMHA_VARIANT {
 
@@ -58,40 +56,6 @@ class RangeOutline {
 
   int ranges_;
   KeyRange any_[FMHA_MAX_KEY_RANGES], every_[FMHA_MAX_KEY_RANGES];
-};
-
-// The outlines of a task's panels, and of them all.
-class TaskRanges {
- public:
-  TaskRanges(const AttentionJob& job, Arena& arena)
-      : job_(job),
-        is_on_(present(job.a.key_ranges)),
-        whole_(arena.take<RangeOutline>(is_on_ ? 1 + job.tile.rows / kPanel : 0)) {}
-
-  void start(const Task& task, const Row* rows, int lanes) {
-    for (int row = 0; is_on_ && row < lanes; row += kPanel) {
-      RangeOutline& panel = whole_[1 + row / kPanel];
-      panel.survey(job_, task, rows + row, lesser(kPanel, lanes - row));
-      if (row == 0) *whole_ = panel;
-      whole_->add(panel);
-    }
-  }
-
-  // Null without key ranges.
-  const RangeOutline* of_panel(int row) const {
-    return is_on_ ? whole_ + 1 + row / kPanel : nullptr;
-  }
-
-  KeyRange trim(int panel_row, KeyRange keys) const {
-    return is_on_ ? of_panel(panel_row)->trim(keys) : keys;
-  }
-
-  bool hides_all(KeyRange keys) const { return is_on_ && is_empty(whole_->trim(keys)); }
-
- private:
-  const AttentionJob& job_;
-  const bool is_on_;
-  RangeOutline* const whole_;
 };
 
 }  // namespace fmha::cpu::FMHA_VARIANT

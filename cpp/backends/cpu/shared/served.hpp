@@ -6,10 +6,10 @@
 
 namespace fmha::cpu {
 
-constexpr uint32_t kAttentionFeatures = FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS |
-                                        FMHA_CAUSAL | FMHA_WINDOW | FMHA_MASK | FMHA_BIAS |
-                                        FMHA_ALIBI | FMHA_SOFTCAP | FMHA_SINKS | FMHA_Q_OFFSET |
-                                        FMHA_DROPOUT | FMHA_KEY_RANGES | FMHA_BATCH_INVARIANT;
+constexpr uint32_t kAttentionFeatures =
+    FMHA_BATCH_MODE | FMHA_GROUP_MODE | FMHA_EFF_LENS | FMHA_CAUSAL | FMHA_WINDOW | FMHA_MASK |
+    FMHA_BIAS | FMHA_ALIBI | FMHA_SOFTCAP | FMHA_SINKS | FMHA_Q_OFFSET | FMHA_DROPOUT |
+    FMHA_KEY_RANGES | FMHA_BATCH_INVARIANT | FMHA_MASK_BLOCK;
 
 // Fills in the operands that the passes have in common.
 template <class Dtypes>

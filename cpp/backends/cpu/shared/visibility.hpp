@@ -79,18 +79,34 @@ inline void survey_windows(const fmha_attention& a, const Task& task, const Row*
   }
 }
 
+// From a bit for each entry of `width` keys to one for each key, in the word from key `first`.
+FMHA_INLINE uint64_t widened(uint64_t entries, int64_t first_entry, int64_t width, int64_t first) {
+  uint64_t bits = 0;
+  for (; entries; entries &= entries - 1) {
+    const int64_t begin = (first_entry + __builtin_ctzll(entries)) * width;
+    bits |= bits_between({begin, begin + width}, first);
+  }
+  return bits;
+}
+
 // Then clears those that the mask hides.
 inline void apply_mask(const AttentionJob& job, const Task& task, const Row* rows, int count,
                        KeyRange keys, int64_t first, uint64_t* bits) {
   keys = overlap(keys, {first, first + kKeysPerWord});
   if (is_empty(keys)) return;
-  const int skipped = int(keys.begin - first), length = int(keys.end - keys.begin);
-  const RowAddresses mask = pair_rows(job.a.mask, job, task, keys.begin);
+  const auto [height, width] = job.a.mask_block;
+  const KeyRange entries =
+      width == 1 ? keys : KeyRange{keys.begin / width, ceil_div(keys.end, width)};
+  const RowAddresses mask = pair_rows(job.a.mask, job, task, entries.begin);
   const char* known_row = nullptr;
   uint64_t known = 0;
   for (int i = 0; i < count; ++i) {
-    const char* row = mask[rows[i]];
-    if (row != known_row) known = mask_bits(job.a.mask, known_row = row, length) << skipped;
+    const char* row = mask[height == 1 ? rows[i] : Row{rows[i].index / height, rows[i].head}];
+    if (row != known_row) {
+      known = mask_bits(job.a.mask, known_row = row, int(entries.end - entries.begin));
+      known =
+          width == 1 ? known << (keys.begin - first) : widened(known, entries.begin, width, first);
+    }
     bits[i] &= known;
   }
 }

@@ -86,13 +86,16 @@ void check_pages(const Side& queries, const Side& keys, int64_t sequences,
 }
 
 // An array that is indexed by position within a sequence has to reach the end of the longest.
-void fit_within(const Side& side, int row, int64_t size, const char* unit, int64_t& longest) {
-  if (size >= longest) return;
+void fit_within(const Side& side, int row, int64_t entries, int64_t per_entry, const char* unit,
+                int64_t& longest) {
+  const int64_t needed = ceil_div(longest, per_entry);
+  if (entries >= needed) return;
   if (side.host_knows_lengths()) {
-    bad_shape(side.arguments, row, "; expected at least ", longest, unit,
+    bad_shape(side.arguments, row, "; expected at least ", needed,
+              per_entry > 1 ? join(" blocks of ", per_entry) : "", unit,
               ", as the longest sequence has");
   }
-  longest = size;
+  longest = entries * per_entry;
 }
 
 }  // namespace
@@ -121,11 +124,12 @@ void check_lengths(const Arguments& arguments, fmha_attention& a, Interruption& 
     a.max_q_len = *options.max_seqlen_q;
   }
   for (const int row : arguments.numbers(row_bit(Row::mask) | row_bit(Row::bias))) {
-    fit_within(queries, row, tensors_of(a)[row].shape[2], " rows", a.max_q_len);
-    fit_within(keys, row, tensors_of(a)[row].shape[3], " keys", a.max_kv_len);
+    const fmha_block block = block_of(a, row);
+    fit_within(queries, row, tensors_of(a)[row].shape[2], block.rows, " rows", a.max_q_len);
+    fit_within(keys, row, tensors_of(a)[row].shape[3], block.keys, " keys", a.max_kv_len);
   }
   if (present(a.key_ranges)) {
-    fit_within(queries, Row::key_ranges, a.key_ranges.shape[2], " rows", a.max_q_len);
+    fit_within(queries, Row::key_ranges, a.key_ranges.shape[2], 1, " rows", a.max_q_len);
   }
 
   const Array& offsets = arguments[Row::q_offset];

@@ -62,9 +62,10 @@ class Search {
     by_columns_ = down && (!across || down < across);
     line_stride_ = a.mask.stride[by_columns_ ? 3 : 2];
     stride_ = a.mask.stride[by_columns_ ? 2 : 3];
-    lines_ = !line_stride_ ? 1 : by_columns_ ? a.max_kv_len : a.max_q_len;
-    width_ = !stride_ ? 1 : by_columns_ ? a.max_q_len : a.max_kv_len;
-    if (knows_lengths_) width_ = std::min(width_, a.window_left + a.window_right + 1);
+    const Band widest = by_lines(whole(a.max_q_len, a.max_kv_len));
+    lines_ = line_stride_ ? widest.lines : 1;
+    width_ = stride_ ? widest.length : 1;
+    if (follows_window_) width_ = std::min(width_, a.window_left + a.window_right + 1);
     lines_per_task_ = clamp_to(task_entries / width_, 1, most_lines);
   }
 
@@ -84,14 +85,19 @@ class Search {
   int64_t heads() const { return a_.mask.stride[1] ? a_.mask.shape[1] : 1; }
   int64_t blocks() const { return ceil_div(lines_, lines_per_task_); }
 
+  Band by_lines(Band by_rows) const { return by_columns_ ? by_rows.transposed() : by_rows; }
+
+  Band whole(int64_t rows, int64_t keys) const {
+    return {ceil_div(rows, a_.mask_block.rows), ceil_div(keys, a_.mask_block.keys), -FMHA_UNBOUNDED,
+            FMHA_UNBOUNDED};
+  }
+
   Band band_of(int64_t sequence) const {
-    Band band{a_.max_q_len, a_.max_kv_len, -FMHA_UNBOUNDED, FMHA_UNBOUNDED};
-    if (knows_lengths_) {
-      const int64_t rows = query_span(a_, sequence).length, keys = key_span(a_, sequence).length;
-      const int64_t diagonal = diagonal_of(a_, sequence, rows, keys);
-      band = {rows, keys, diagonal - a_.window_left, diagonal + a_.window_right + 1};
-    }
-    return by_columns_ ? band.transposed() : band;
+    if (!knows_lengths_) return by_lines(whole(a_.max_q_len, a_.max_kv_len));
+    const int64_t rows = query_span(a_, sequence).length, keys = key_span(a_, sequence).length;
+    if (!follows_window_) return by_lines(whole(rows, keys));
+    const int64_t diagonal = diagonal_of(a_, sequence, rows, keys);
+    return by_lines({rows, keys, diagonal - a_.window_left, diagonal + a_.window_right + 1});
   }
 
   void search_block(int64_t task) {
@@ -142,6 +148,7 @@ class Search {
   Interruption& interruption_;
   const int64_t distinct_sequences_;
   const bool knows_lengths_ = knows_queries(a_) && knows_keys(a_) && !a_.q_offset.on_gpu;
+  const bool follows_window_ = knows_lengths_ && is_one_pair(a_.mask_block);
   bool by_columns_;
   int64_t line_stride_, stride_, lines_, width_, lines_per_task_;
   std::atomic<int64_t> found_{0};

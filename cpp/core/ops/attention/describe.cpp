@@ -72,19 +72,34 @@ void describe_sequences(const Arguments& arguments, fmha_attention& a) {
   }
 }
 
+fmha_block mask_block_of(const Arguments& arguments, const Options& options) {
+  if (!options.mask_block_rows) return kOnePair;
+  const int64_t rows = *options.mask_block_rows, keys = options.mask_block_keys.value_or(0);
+  if (rows < 1 || keys < 1) {
+    fail(ErrorKind::value, "mask_block is (", rows, ", ", keys, "); expected sizes from 1");
+  }
+  if (!arguments[Row::mask]) fail(ErrorKind::value, "mask_block needs a mask");
+  return {int32_t(std::min(rows, FMHA_MAX_LENGTH)), int32_t(std::min(keys, FMHA_MAX_LENGTH))};
+}
+
 // Packed and paged axes are checked against the lengths instead, in check_lengths.
 fmha_tensor per_score(const Arguments& arguments, int row, const fmha_attention& a) {
   const int ndim = arguments[row].ndim;
+  const fmha_block block = block_of(a, row);
   fmha_tensor tensor = to_tensor(arguments[row], trailing_axes(ndim, 4));
   const bool packed = present(a.seqstart_q);
   const bool by_length[] = {false, false, packed, packed || present(a.page_table)};
-  const int64_t full[] = {a.sequences, a.q.shape[1], a.q.shape[2], key_capacity(a)};
+  const int64_t full[] = {a.sequences, a.q.shape[1], ceil_div(a.q.shape[2], block.rows),
+                          ceil_div(key_capacity(a), block.keys)};
   for (int axis = 0; axis < 4; ++axis) {
     if (tensor.shape[axis] == 1) tensor.shape[axis] = full[axis];
     if (tensor.shape[axis] == full[axis] || by_length[axis]) continue;
     bad_shape(
-        arguments, row, ", which does not broadcast to [B, Hq, Sq, Sk] = (", full[0], ", ", full[1],
-        ", ", by_length[2] ? "M" : join(full[2]), ", ", by_length[3] ? "N" : join(full[3]), ")",
+        arguments, row, ", which does not broadcast to [B, Hq, ",
+        is_one_pair(block) ? "Sq, Sk"
+                           : join("ceil(Sq / ", block.rows, "), ceil(Sk / ", block.keys, ")"),
+        "] = (", full[0], ", ", full[1], ", ", by_length[2] ? "M" : join(full[2]), ", ",
+        by_length[3] ? "N" : join(full[3]), ")",
         ndim == 2 && tensor.shape[2] == a.sequences
             ? join("; for one row per sequence write ", arguments.name(row), "[:, None, None, :]")
             : "");
@@ -228,6 +243,7 @@ uint32_t scalar_features(const Options& options, const fmha_attention& a) {
     features |= FMHA_WINDOW;
   }
   if (a.softcap != 0) features |= FMHA_SOFTCAP;
+  if (!is_one_pair(a.mask_block)) features |= FMHA_MASK_BLOCK;
   if (options.q_offset) features |= FMHA_Q_OFFSET;
   if (options.batch_invariant) features |= FMHA_BATCH_INVARIANT;
   if (a.k.dtype != a.q.dtype) features |= FMHA_NARROW_KV;
@@ -255,6 +271,7 @@ void describe_arguments(const Arguments& arguments, Problem& problem) {
   a.v = heads_tensor(arguments, Row::v, options.layout);
   check_inputs_agree(arguments, options, a);
   describe_sequences(arguments, a);
+  a.mask_block = mask_block_of(arguments, options);
   describe_score_terms(arguments, a);
   describe_scalars(options, describe_scales(arguments, options, problem), a);
   describe_positions(options, a);

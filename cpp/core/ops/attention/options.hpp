@@ -11,6 +11,7 @@ struct Options {
   std::optional<double> scale, softcap;
   std::optional<double> q_scale, k_scale, v_scale;  // unless they are operands
   std::optional<int64_t> window_left, window_right, max_seqlen_q;
+  std::optional<int64_t> mask_block_rows, mask_block_keys;  // both or neither
   std::optional<int64_t> q_offset;  // for every sequence; one for each is an operand
   double dropout = 0;
   uint64_t seed = 0, seed_offset = 0;  // unless they are an operand

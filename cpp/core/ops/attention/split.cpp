@@ -121,6 +121,7 @@ void drop_unused_keys(Chunk& chunk) {
   const Range used{0, std::min(a.k.shape[2], std::max<int64_t>(a.max_kv_len, 1))};
   chunk.narrow(Axis::kv_token, used);
   chunk.narrow(Axis::key, used);
+  if (present(a.mask)) a.mask.shape[3] = ceil_div(used.count, a.mask_block.keys);
 }
 
 struct Weight {
@@ -210,7 +211,7 @@ AxisSet splittable(const Problem& problem) {
   axes.add(Axis::head);
   // Rows can be taken apart only where nothing depends on their positions.
   constexpr uint32_t positional =
-      FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI | FMHA_DROPOUT;
+      FMHA_GROUP_MODE | FMHA_CAUSAL | FMHA_WINDOW | FMHA_ALIBI | FMHA_DROPOUT | FMHA_MASK_BLOCK;
   if (!(problem.features & positional) && !present(a.q_eff_lens)) axes.add(Axis::row);
   return axes;
 }

@@ -41,6 +41,11 @@ inline int64_t key_capacity(const fmha_attention& a) {
   return clamp_to(a.page_table.shape[1] * a.k.shape[2], 0, FMHA_MAX_LENGTH);
 }
 
+// Of an operand that is indexed by position within a sequence.
+inline fmha_block block_of(const fmha_attention& a, int row) {
+  return row == Row::mask ? a.mask_block : kOnePair;
+}
+
 template <class Name>
 void require_q_offset(int64_t offset, int64_t rows, int64_t keys, const Name& name) {
   if (offset >= least_q_offset(keys) && offset <= greatest_q_offset(rows)) return;

@@ -43,6 +43,11 @@
 #define FMHA_UNBOUNDED (INT64_C(1) << 30)
 #define FMHA_MAX_KEY_RANGES 16
 
+/* The rows and keys that one entry of an array stands for. */
+typedef struct fmha_block {
+  int32_t rows, keys;
+} fmha_block;
+
 typedef struct fmha_attention {
   int64_t sequences; /* may be 0 in group mode, where `out` must still be zeroed */
   /* Exact for host-held lengths, otherwise upper bounds. Never past the mask's or bias's size. */
@@ -61,6 +66,8 @@ typedef struct fmha_attention {
   int32_t top_left;
   /* v is a view of k's first channels. */
   int32_t v_is_in_k;
+  /* 1 by 1 without FMHA_MASK_BLOCK. The mask's last two axes count these. */
+  fmha_block mask_block;
 
   /* Kernels read these through dropout_of. */
   int32_t dropout_threshold;

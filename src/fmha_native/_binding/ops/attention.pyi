@@ -21,6 +21,7 @@ def attention(
     align: Literal["bottom_right", "top_left"] = "bottom_right",
     q_offset: SupportsIndex | _Array | None = None,
     mask: _Array | None = None,
+    mask_block: tuple[int, int] | None = None,
     key_ranges: _Array | None = None,
     bias: _Array | None = None,
     alibi_slopes: _Array | None = None,

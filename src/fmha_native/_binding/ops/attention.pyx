@@ -15,11 +15,11 @@ from fmha_native._binding.functions import operation
 def attention(Function function):
     def attention(
         q, k, v, *, scale=None, causal=False, window=None, align="bottom_right", q_offset=None,
-        mask=None, key_ranges=None, bias=None, alibi_slopes=None, softcap=None, sinks=None,
-        q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None, max_seqlen_q=None,
-        page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None, v_scale=None,
-        layout="bhsd", out_dtype=None, batch_invariant=False, out=None, return_lse=False,
-        device=None, kernel=None, stream=None,
+        mask=None, mask_block=None, key_ranges=None, bias=None, alibi_slopes=None, softcap=None,
+        sinks=None, q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None,
+        max_seqlen_q=None, page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None,
+        v_scale=None, layout="bhsd", out_dtype=None, batch_invariant=False, out=None,
+        return_lse=False, device=None, kernel=None, stream=None,
     ):
         """Returns softmax(scale * q @ k.T) @ v, without ever holding the matrix of scores.
 
@@ -40,8 +40,11 @@ def attention(Function function):
             Row i has p = i + q_offset, of any sign. It replaces `align`.
         mask, bias : arrays that broadcast to [B, Hq, Sq, Sk]
             A true or positive `mask` entry is visible. `bias` is added to the scores; -inf hides.
+        mask_block : (rows, keys)
+            Each entry of `mask` then stands for such a block, and its last two axes count blocks.
         key_ranges : integers that broadcast to [B, Hq, Sq, R, 2]
             A row sees only keys that lie in one of its R ranges [start, stop). R is 1 to 16.
+            `fmha_native.masks` builds them for documents, prefixes, trees and more.
         alibi_slopes : [Hq] or [B, Hq]
             Adds -slope * abs(p - j).
         softcap : float
@@ -85,7 +88,7 @@ def attention(Function function):
             call, options, scale, causal, window, align, q_offset, mask, bias, alibi_slopes,
             softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k, max_seqlen_q,
             page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale, out_dtype,
-            batch_invariant,
+            batch_invariant, mask_block,
         )
         read_keyword(call, "out", out)
         return finish(call)

@@ -27,10 +27,11 @@ def attention_backward(Function function):
     def attention_backward(
         dout, q, k, v, out, lse, *, dlse=None, wrt=("q", "k", "v"), into=None, deterministic=True,
         scale=None, causal=False, window=None, align="bottom_right", q_offset=None,
-        mask=None, key_ranges=None, bias=None, alibi_slopes=None, softcap=None, sinks=None,
-        q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None, max_seqlen_q=None,
-        page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None, v_scale=None,
-        layout="bhsd", out_dtype=None, batch_invariant=False, device=None, kernel=None, stream=None,
+        mask=None, mask_block=None, key_ranges=None, bias=None, alibi_slopes=None, softcap=None,
+        sinks=None, q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None,
+        max_seqlen_q=None, page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None,
+        v_scale=None, layout="bhsd", out_dtype=None, batch_invariant=False, device=None,
+        kernel=None, stream=None,
     ):
         """Returns `Gradients(q, k, v, bias, sinks)` for one call of `attention`, in linear memory.
 
@@ -71,7 +72,7 @@ def attention_backward(Function function):
             call, &options.forward, scale, causal, window, align, q_offset, mask, bias,
             alibi_slopes, softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k,
             max_seqlen_q, page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale,
-            out_dtype, batch_invariant,
+            out_dtype, batch_invariant, mask_block,
         )
         read_keyword(call, "into", into)
         return finish(call)

@@ -10,6 +10,7 @@ cdef extern from "ops/attention/options.hpp" namespace "fmha::attention":
     cdef cppclass Options:
         optional[double] scale, softcap, q_scale, k_scale, v_scale
         optional[int64_t] window_left, window_right, max_seqlen_q, q_offset
+        optional[int64_t] mask_block_rows, mask_block_keys
         double dropout
         uint64_t seed, seed_offset
         bint has_seed, causal, top_left, return_lse, batch_invariant
@@ -21,5 +22,5 @@ cdef int read_options(
     Invocation call, Options* options, scale, causal, window, align, q_offset, mask, bias,
     alibi_slopes, softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k, max_seqlen_q,
     page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale, out_dtype,
-    batch_invariant,
+    batch_invariant, mask_block,
 ) except -1

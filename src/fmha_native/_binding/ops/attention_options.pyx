@@ -14,7 +14,7 @@ cdef int read_options(
     Invocation call, Options* options, scale, causal, window, align, q_offset, mask, bias,
     alibi_slopes, softcap, sinks, q_eff_lens, kv_eff_lens, seqstart_q, seqstart_k, max_seqlen_q,
     page_table, dropout, seed, layout, key_ranges, q_scale, k_scale, v_scale, out_dtype,
-    batch_invariant,
+    batch_invariant, mask_block,
 ) except -1:
     if scale is not None:
         options.scale = real_option("scale", scale)
@@ -24,6 +24,8 @@ cdef int read_options(
         options.max_seqlen_q = integer_option("max_seqlen_q", max_seqlen_q)
     if window is not None:
         read_window(options, window)
+    if mask_block is not None:
+        read_mask_block(options, mask_block)
     options.causal = flag_option("causal", causal)
     options.batch_invariant = flag_option("batch_invariant", batch_invariant)
     options.top_left = word_option("align", align, "bottom_right", "top_left")
@@ -50,8 +52,12 @@ cdef int read_options(
     return 0
 
 
+cdef bint is_flat_sequence(value) except -1:
+    return is_nested(value) or getattr(value, "ndim", 0) == 1
+
+
 cdef int read_window(Options* options, window) except -1:
-    if not (is_nested(window) or getattr(window, "ndim", 0) == 1):
+    if not is_flat_sequence(window):
         raise TypeError(
             f"window is {window!r:.60}; expected (left, right): for the last W keys write "
             "window=(W - 1, 0)"
@@ -63,6 +69,17 @@ cdef int read_window(Options* options, window) except -1:
         options.window_left = integer_option("window's left side", left)
     if right is not None:
         options.window_right = integer_option("window's right side", right)
+    return 0
+
+
+cdef int read_mask_block(Options* options, block) except -1:
+    if not is_flat_sequence(block):
+        raise TypeError(f"mask_block is {block!r:.60}; expected (rows, keys), such as (128, 128)")
+    if len(block) != 2:
+        raise ValueError(f"mask_block is {block!r:.60}; expected two sizes, (rows, keys)")
+    rows, keys = block
+    options.mask_block_rows = integer_option("mask_block[0]", rows)
+    options.mask_block_keys = integer_option("mask_block[1]", keys)
     return 0
 
 

@@ -55,6 +55,7 @@ class Case:
     softcap: float | None = None
     mask: str | None = None  # the axes it has, out of "bhqk"
     mask_dtype: str = "bool"
+    mask_block: tuple[int, int] | None = None
     ranges: str | None = None  # likewise, out of "bhq"
     range_count: int = 1
     range_dtype: str = "int32"
@@ -109,6 +110,7 @@ class Case:
             "q_offset": self.q_offset is not None,
             "dropout": self.dropout,
             "key_ranges": self.ranges is not None,
+            "mask_block": self.mask and self.mask_block not in (None, (1, 1)),
             "narrow_kv": self.kv_dtype,
             "out_dtype": self.wide_out,
             "batch_invariant": self.batch_invariant,
@@ -150,6 +152,8 @@ def arguments(case: Case) -> Call:
                 call[name] = place(_in_layout(case, call[name], array), how)
     if case.v_in_k and case.dims[1] <= case.dims[0]:
         call["v"] = call["k"][..., : case.dims[1]]
+    if case.mask and case.mask_block:
+        call["mask_block"] = case.mask_block
     if case.wide_out:
         call["out_dtype"] = "float32"
     if case.batch_invariant:
@@ -282,18 +286,19 @@ def _score_arrays(case: Case, call: Call) -> Call:
         keys = call["page_table"].shape[1] * case.page_size
     physical = (*full[:2], full[2] + case.padding[0], keys)
 
-    def shape(axes: str, sizes: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(n if axis in axes else 1 for axis, n in zip("bhqk", sizes, strict=True))
+    def shape(axes: str, sizes: tuple[int, ...], block: tuple[int, int] = (1, 1)) -> list[int]:
+        entries = zip("bhqk", sizes, (1, 1, *block), strict=True)
+        return [-(-n // each) if axis in axes else 1 for axis, n, each in entries]
 
-    def visible(axes: str) -> Array:
-        b, h, m, n = shape(axes, full)
+    def visible(axes: str, block: tuple[int, int] = (1, 1)) -> Array:
+        b, h, m, n = shape(axes, full, block)
         if not case.blocky:
             return rng.random((b, h, m, n)) < 0.6
         blocks = rng.random((b, h, m // 128 + 1, n // 128 + 1)) < 0.5
         return blocks[:, :, np.arange(m) // 128][..., np.arange(n) // 128]
 
-    def padded(values: Array, axes: str, filler: float) -> Array:
-        array = np.full(shape(axes, physical), filler, values.dtype)
+    def padded(values: Array, axes: str, filler: float, block: tuple[int, int] = (1, 1)) -> Array:
+        array = np.full(shape(axes, physical, block), filler, values.dtype)
         array[:, :, : values.shape[2], : values.shape[3]] = values
         return place(array[(0,) * "bhqk".index(axes[0])], case.strides[4])
 
@@ -301,7 +306,9 @@ def _score_arrays(case: Case, call: Call) -> Call:
     if case.mask:
         # Any positive integer is visible, even one whose low byte is 0.
         seen = 256 if np.dtype(case.mask_dtype).itemsize > 1 else 2
-        arrays["mask"] = padded((visible(case.mask) * seen).astype(case.mask_dtype), case.mask, 1)
+        block = case.mask_block or (1, 1)
+        entries = (visible(case.mask, block) * seen).astype(case.mask_dtype)
+        arrays["mask"] = padded(entries, case.mask, 1, block)
     if case.bias:
         bias_dtype = case.bias_dtype or result_dtype(np.dtype(case.dtype))
         bias = rng.normal(0, 2, shape(case.bias, full)).astype(bias_dtype)

@@ -17,6 +17,7 @@ SWITCHES: dict[str, dict[str, Any]] = {
     "causal": {"causal": True},
     "window": {"window": (40, 9)},
     "mask": {"mask": "bhqk"},
+    "mask_block": {"mask": "bhqk", "mask_block": (3, 5)},
     "key_ranges": {"ranges": "bhq", "range_count": 16},
     "bias": {"bias": "bhqk"},
     "alibi": {"alibi": "h"},
@@ -52,8 +53,8 @@ def with_features(case: AnyCase, features: Collection[str]) -> AnyCase:
 
 
 def everything(kernel: Record, case: AnyCase) -> AnyCase:
-    """As many of the kernel's options at once as leave most keys visible."""
-    return with_features(case, kernel.features - {"paged", "window", "dropout"})
+    """As many of the kernel's options at once as leave most keys visible, with the finest mask."""
+    return with_features(case, kernel.features - {"paged", "window", "dropout", "mask_block"})
 
 
 def in_eight_bits(

@@ -51,7 +51,9 @@ def alone(case: Case, call: Call, sequence: int) -> Call:
         for name in names:
             if isinstance(call.get(name), np.ndarray):
                 own[name] = tokens_of(case, call[name], sequence, side)
-    own |= {x: call[x][one, :, :rows, :keys] for x in ("mask", "bias") if x in call}
+    for name, (height, width) in ("mask", case.mask_block or (1, 1)), ("bias", (1, 1)):
+        if name in call:
+            own[name] = call[name][one, :, : -(-rows // height), : -(-keys // width)]
     if case.ranges:
         own["key_ranges"] = call["key_ranges"][one, :, :rows]
     if case.page_size:
