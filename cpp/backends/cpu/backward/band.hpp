@@ -26,23 +26,23 @@ class Band {
   }
 
   void clear() {
-    for (Keys& keys : filled_) keys = kNoKeys;
-    all_ = kNoKeys;
+    for (Pairs& pairs : filled_) pairs = 0;
+    begin_ = kMaxBlockKeys, end_ = 0;
   }
 
-  // Notes a strip that has been stored. The strips that share a vector adjoin.
+  // Notes a strip that has been stored.
   void note(int panel_row, Strip strip) {
     for (int v = 0; v < strip.vectors; ++v)
-      filled_[(panel_row + strip.lane()) / kLanes + v].add(strip);
-    all_.add(strip);
+      filled_[(panel_row + strip.lane()) / kLanes + v] |= pairs_of(strip.begin, strip.end);
+    begin_ = lesser(begin_, strip.begin), end_ = greater(end_, strip.end);
   }
 
   // Calls action(Patch) for patches that cover all that was stored, with zeros in the rest of them.
   template <class Action>
   FMHA_INLINE void for_each_patch(Action action) {
     Patch patch{};
-    for (int key = all_.begin; key < all_.end;) {
-      const Patch next = complete(key, lesser(all_.end, (key | (kGrain - 1)) + 1));
+    for (int key = begin_; key < end_;) {
+      const Patch next = complete(key, lesser(end_, (key | (kGrain - 1)) + 1));
       if (next.first_row != patch.first_row || next.end_row != patch.end_row) {
         if (patch.first_row < patch.end_row) action(patch);
         patch = next;
@@ -57,25 +57,24 @@ class Band {
   static constexpr int kGrain = greater(16, kKeyStep);
   static constexpr int kVectors = kBandRows / kLanes, kRowGrain = greater(kLanes, kDepthStep);
 
-  struct Keys {
-    int begin, end;
-
-    void add(Strip strip) { begin = lesser(begin, strip.begin), end = greater(end, strip.end); }
-    bool meets(int from, int to) const { return begin < to && from < end; }
-  };
-  static constexpr Keys kNoKeys{kMaxBlockKeys, 0};
+  // A bit for each even key of the block and the next.
+  using Pairs = __uint128_t;
+  static_assert(kMaxBlockKeys == 2 * 8 * sizeof(Pairs));
+  FMHA_INLINE static Pairs pairs_of(int begin, int end) {
+    return ~Pairs{0} >> (kMaxBlockKeys - (end - begin)) / 2 << begin / 2;
+  }
 
   Patch complete(int begin, int end) {
+    const Pairs wanted = pairs_of(begin, end);
     int first = 0, last = kVectors;
-    while (first < last && !filled_[first].meets(begin, end)) ++first;
-    while (first < last && !filled_[last - 1].meets(begin, end)) --last;
+    while (first < last && !(filled_[first] & wanted)) ++first;
+    while (first < last && !(filled_[last - 1] & wanted)) --last;
     const Patch patch{begin, end, first * kLanes & -kRowGrain,
                       int(round_up(last * kLanes, kRowGrain))};
     for (int row = patch.first_row; row < patch.end_row; row += kLanes) {
-      const Keys filled = filled_[row / kLanes];
-      if (filled.begin <= begin && end <= filled.end) continue;
-      for (int key = begin; key < end; key += 2) {
-        if (filled.meets(key, key + 2)) continue;
+      auto missing = uint32_t((wanted & ~filled_[row / kLanes]) >> begin / 2);
+      for (; missing; missing &= missing - 1) {
+        const int key = begin + 2 * __builtin_ctz(missing);
         store_operands_along(weights + place(key, row), kPitch, Vec{}, Vec{});
         store_operands_along(gradients + place(key, row), kPitch, Vec{}, Vec{});
       }
@@ -83,7 +82,8 @@ class Band {
     return patch;
   }
 
-  Keys filled_[kVectors], all_;
+  Pairs filled_[kVectors];
+  int begin_, end_;  // of all the strips
 };
 
 }  // namespace fmha::cpu::FMHA_VARIANT

@@ -67,12 +67,7 @@ class ScoreGradients {
                       sight_.ranges_of(row)};
     const KeyRange keys = sight_.trim(
         row, overlap(keys_in_any_window(job_.a, task, panel.rows[0], panel.last_row()), block_));
-    if (is_empty(keys)) return;
-    Strips strips;
-    scores_.cover(panel, keys, strips);
-    for (const Strip& strip : strips) {
-      if (strip.keys() > 0) action(panel, strip);
-    }
+    scores_.for_each_strip(panel, keys, [&](Strip strip) { action(panel, strip); });
   }
 
   // Readies the scores of one of those strips, and their probabilities' gradients.

@@ -110,7 +110,7 @@ class Decode {
     uint64_t bits[kMaxDecodeRows], seen = 0;
     survey_windows(job_.a, task, rows_, task.rows, keys, keys.begin, bits);
     if (present(job_.a.mask)) apply_mask(job_, task, rows_, task.rows, keys, keys.begin, bits);
-    if (reads_ranges) apply_ranges(job_, task, rows_, task.rows, keys.begin, bits);
+    if (reads_ranges) apply_ranges(job_, task, rows_, task.rows, head.ranges, keys.begin, bits);
     if (scoring_.biased) read_biases(task, keys, bits);
     for (int r = 0; r < task.rows; ++r) seen |= bits[r];
     if (!seen) return;

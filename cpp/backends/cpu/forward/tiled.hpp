@@ -80,15 +80,12 @@ class Tiled {
       if (visit.opens) open(task, row);
 
       const Panel panel{task, rows_ + row, lanes_of(row) / kLanes, first, sight_.ranges_of(row)};
-      Strips strips;
-      scores_.cover(panel, keys, strips);
       if (job_.fetches_ahead) plan_panel_fetches(task, row, keys, visit);
-      for (const Strip& strip : strips) {
-        if (strip.keys() == 0) continue;
+      scores_.for_each_strip(panel, keys, [&](Strip strip) {
         if (!packed) pack(task, first, seen);
         packed = true;
         attend(panel, row, strip);
-      }
+      });
       if (visit.closes) close(task, row);
     }
   }

@@ -26,42 +26,24 @@ struct Strip {
   int keys() const { return greater(end - begin, 0); }
 };
 
-using Strips = Strip[3];
-
 class Coverage {
  public:
   explicit Coverage(const AttentionJob& job) : job_(job) {}
 
-  // Covers what the panel sees of `keys` with strips, any of which may be empty. The other
-  // functions answer for the panel that was covered last.
-  void cover(const Panel& panel, KeyRange keys, Strips& strips) {
-    const int64_t first = panel.first_key;
-    const int vectors = panel.vectors;
-    for (Strip& strip : strips) strip = {};
-    if (present(job_.a.mask) || present(job_.a.bias)) keys = consult_summaries(panel, keys);
-    if (is_empty(keys)) return;
-    const KeyRange steps = in_whole_steps(keys);
-    strips[0] = {0, vectors, int(steps.begin - first), int(steps.end - first)};
-    reads_ranges_ = panel.ranges && !panel.ranges->shows_all(steps);
-    hides_ =
-        reads_mask_ || reads_ranges_ ||
-        !contains(keys_in_every_window(job_.a, panel.task, panel.rows[0], panel.last_row()), steps);
-    if (!hides_) return;
-
-    const int half = (vectors + 1) / 2, count = vectors * kLanes;
-    Strip halves[2] = {{0, half, kMaxBlockKeys, 0}, {half, vectors - half, kMaxBlockKeys, 0}};
-    for (int key = strips[0].begin & -kKeysPerWord; key < strips[0].end; key += kKeysPerWord) {
-      uint64_t* bits = bits_[key / kKeysPerWord];
-      survey_windows(job_.a, panel.task, panel.rows, count, keys, first + key, bits);
-      if (reads_mask_) apply_mask(job_, panel.task, panel.rows, count, keys, first + key, bits);
-      if (reads_ranges_) apply_ranges(job_, panel.task, panel.rows, count, first + key, bits);
-      for (Strip& strip : halves) widen_to(strip, key, bits);
-    }
-    strips[0].begin = lesser(halves[0].begin, halves[1].begin);
-    strips[0].end = greater(halves[0].end, halves[1].end);
-    // Narrow strips are slower, so they must save some keys.
-    if (kPanelVectors > 2 && 16 * (halves[0].keys() + halves[1].keys()) < 31 * strips[0].keys()) {
-      narrow_to(halves, strips);
+  // Calls action(strip) for strips that cover what the panel sees of `keys`. The other functions
+  // answer for that strip.
+  template <class Action>
+  FMHA_INLINE void for_each_strip(const Panel& panel, KeyRange keys, Action action) {
+    const bool has_terms = present(job_.a.mask) || present(job_.a.bias);
+    while (!is_empty(keys)) {
+      const KeyRange run = has_terms ? first_run(panel, keys) : keys;
+      if (is_empty(run)) return;
+      Strips strips = {};
+      cover(panel, run, strips);
+      for (const Strip& strip : strips) {
+        if (strip.keys() > 0) action(strip);
+      }
+      keys.begin = run.end;
     }
   }
 
@@ -98,25 +80,56 @@ class Coverage {
   }
 
  private:
-  // Notes which arrays must be read, and returns `keys` less the words at its ends that they hide.
-  KeyRange consult_summaries(const Panel& panel, KeyRange keys) {
+  using Strips = Strip[3];
+
+  // Any of the strips may be left empty.
+  void cover(const Panel& panel, KeyRange keys, Strips& strips) {
+    const int64_t first = panel.first_key;
+    const int vectors = panel.vectors;
+    const KeyRange steps = in_whole_steps(keys);
+    strips[0] = {0, vectors, int(steps.begin - first), int(steps.end - first)};
+    reads_ranges_ = panel.ranges && !panel.ranges->shows_all(steps);
+    hides_ =
+        reads_mask_ || reads_ranges_ ||
+        !contains(keys_in_every_window(job_.a, panel.task, panel.rows[0], panel.last_row()), steps);
+    if (!hides_) return;
+
+    const int half = (vectors + 1) / 2, count = vectors * kLanes;
+    Strip halves[2] = {{0, half, kMaxBlockKeys, 0}, {half, vectors - half, kMaxBlockKeys, 0}};
+    for (int key = strips[0].begin & -kKeysPerWord; key < strips[0].end; key += kKeysPerWord) {
+      uint64_t* bits = bits_[key / kKeysPerWord];
+      survey_windows(job_.a, panel.task, panel.rows, count, keys, first + key, bits);
+      if (reads_mask_) apply_mask(job_, panel.task, panel.rows, count, keys, first + key, bits);
+      if (reads_ranges_)
+        apply_ranges(job_, panel.task, panel.rows, count, *panel.ranges, first + key, bits);
+      for (Strip& strip : halves) widen_to(strip, key, bits);
+    }
+    strips[0].begin = lesser(halves[0].begin, halves[1].begin);
+    strips[0].end = greater(halves[0].end, halves[1].end);
+    // Narrow strips are slower, so they must save some keys.
+    if (kPanelVectors > 2 && 16 * (halves[0].keys() + halves[1].keys()) < 31 * strips[0].keys()) {
+      narrow_to(halves, strips);
+    }
+  }
+
+  // The first of `keys` that the summaries show, up to the next word that they hide. Notes which
+  // arrays must be read for those.
+  KeyRange first_run(const Panel& panel, KeyRange keys) {
     const Task& task = panel.task;
     const Row first = panel.rows[0], last = panel.last_row();
     const Effects of_mask(job_.a.mask, job_.mask_summary, job_, task, first, last),
         of_bias(job_.a.bias, job_.bias_summary, job_, task, first, last);
     KeyRange shown{keys.end, keys.begin};
-    bool skipped = false;
     reads_mask_ = reads_bias_ = false;
     for (int64_t key = keys.begin & -kKeysPerWord; key < keys.end; key += kKeysPerWord) {
       const KeyRange word{key, key + kKeysPerWord};
       const int mask = of_mask.on(word), bias = of_bias.on(word);
-      if (!(mask & bias & kShows)) {
-        skipped = !is_empty(shown);
-        continue;
+      if (mask & bias & kShows) {
+        reads_mask_ |= bool(mask & kAlters), reads_bias_ |= bool(bias & kAlters);
+        shown = {lesser(shown.begin, key), word.end};
+      } else if (!is_empty(shown)) {
+        break;
       }
-      reads_mask_ |= mask & kAlters || (skipped && present(job_.a.mask));
-      reads_bias_ |= bias & kAlters || (skipped && present(job_.a.bias));
-      shown = {lesser(shown.begin, key), word.end};
     }
     return overlap(keys, shown);
   }

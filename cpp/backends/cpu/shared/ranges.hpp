@@ -40,6 +40,13 @@ class RangeOutline {
     return seen;
   }
 
+  // A bit for each range in which some row may have one of `keys`.
+  uint32_t ranges_that_reach(KeyRange keys) const {
+    uint32_t bits = 0;
+    for (int r = 0; r < ranges_; ++r) bits |= uint32_t{!is_empty(overlap(keys, any_[r]))} << r;
+    return bits;
+  }
+
   bool shows_all(KeyRange keys) const {
     for (int r = 0; r < ranges_; ++r) {
       if (contains(every_[r], keys)) return true;

@@ -18,9 +18,10 @@ class ScorePanel {
   // The strip's first row of scores, and later of weights.
   Real* data(Strip strip) const { return scores_ + strip.lane(); }
 
-  // Comes before all else that is done with a panel.
-  void cover(const Panel& panel, KeyRange keys, Strips& strips) {
-    coverage_.cover(panel, keys, strips);
+  // All else that is done with a panel is done within action(strip).
+  template <class Action>
+  FMHA_INLINE void for_each_strip(const Panel& panel, KeyRange keys, Action action) {
+    coverage_.for_each_strip(panel, keys, action);
   }
 
   // Whether dot products are scores as they stand: for the whole panel, and for which of a strip's

@@ -111,13 +111,20 @@ inline void apply_mask(const AttentionJob& job, const Task& task, const Row* row
   }
 }
 
-// And those that lie in none of the row's ranges.
+// And those that lie in none of the row's ranges, of which `outline` tells the ones that matter.
 FMHA_NOINLINE void apply_ranges(const AttentionJob& job, const Task& task, const Row* rows,
-                                int count, int64_t first, uint64_t* bits) {
+                                int count, const RangeOutline& outline, int64_t first,
+                                uint64_t* bits) {
+  const KeyRange word{first, first + kKeysPerWord};
+  if (outline.shows_all(word)) return;
+  const uint32_t reaching = outline.ranges_that_reach(word);
+  uint64_t seen = 0;
   for (int i = 0; i < count; ++i) {
-    uint64_t seen = 0;
-    for (int r = 0; r < range_count(job.a); ++r) {
-      seen |= bits_between(range_of(job, task, rows[i], r), first);
+    const bool is_as_last =
+        i > 0 && rows[i].index == rows[i - 1].index && !job.a.key_ranges.stride[1];
+    if (!is_as_last) seen = 0;
+    for (uint32_t left = is_as_last ? 0 : reaching; left; left &= left - 1) {
+      seen |= bits_between(range_of(job, task, rows[i], __builtin_ctz(left)), first);
     }
     bits[i] &= seen;
   }
