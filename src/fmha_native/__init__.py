@@ -1,6 +1,6 @@
 """Fused attention for NumPy, on kernels compiled ahead of time for CPUs and GPUs."""
 
-from fmha_native import reference
+from fmha_native import masks, reference
 from fmha_native._binding.ops.append import append
 from fmha_native._binding.ops.attention import tune
 from fmha_native._binding.ops.attention_backward import attention_backward
@@ -41,6 +41,7 @@ __all__ = [
     "explain",
     "get_num_threads",
     "kernels",
+    "masks",
     "matmul",
     "merge",
     "pinned_empty",

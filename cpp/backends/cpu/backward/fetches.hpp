@@ -10,6 +10,7 @@ namespace fmha::cpu::FMHA_VARIANT {
 struct Meeting {
   const Task& task;
   KeyRange keys, next_keys;  // that it may see of this block, and of the one that it meets next
+  float share;               // of the pairs with `keys` that are computed
   bool is_first;             // of the tile's blocks
   bool closes_keys, closes_rows;  // the block's after this, and the tile's after its last block
 };
@@ -17,7 +18,7 @@ struct Meeting {
 // `upcoming` is the worker's next tile. What is needed soonest is queued first.
 inline void plan_fetches(FetchQueue& queue, const BackwardJob& job, const Meeting& meeting,
                          const Task& upcoming) {
-  const auto& [task, keys, next_keys, is_first, closes_keys, closes_rows] = meeting;
+  const auto& [task, keys, next_keys, share, is_first, closes_keys, closes_rows] = meeting;
   const int64_t width = job.tile.columns;
   const auto fetch_inputs = [&](const Task& of, int begin, int end) {
     for (const fmha_tensor* t : {&job.a.q, &job.b.dout, &job.a.out})
@@ -42,8 +43,8 @@ inline void plan_fetches(FetchQueue& queue, const BackwardJob& job, const Meetin
   const int64_t tiles = ceil_div(keys.end - keys.begin, kNarrowTileRows);
   const int64_t channel_panels =
       ceil_div(job.a.q.shape[3], kPanel) + ceil_div(job.a.v.shape[3], kPanel);
-  queue.spread_over(int(
-      tiles * (2 * ceil_div(task.rows, kPanel) + channel_panels * ceil_div(task.rows, kBandRows))));
+  queue.spread_over(int(share * float(tiles * (2 * ceil_div(task.rows, kPanel) +
+                                               channel_panels * ceil_div(task.rows, kBandRows)))));
 }
 
 }  // namespace fmha::cpu::FMHA_VARIANT

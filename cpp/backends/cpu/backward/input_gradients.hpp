@@ -84,7 +84,8 @@ class InputGradients {
       if (seen.end > first) {
         seen_ = seen, seen = sight.last_before(first);
         plan_fetches(scores_.lookahead.for_block, job_,
-                     {task, seen_, seen, seen_.end == last_end, closes, whole.of_rows.closes},
+                     {task, seen_, seen, sight.share_of(seen_), seen_.end == last_end, closes,
+                      whole.of_rows.closes},
                      upcoming_);
         add_block(task, first, sums);
       }

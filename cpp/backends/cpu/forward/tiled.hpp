@@ -115,7 +115,7 @@ class Tiled {
     }
     int steps = 0;
     for (int row = 0; row < lanes_; row += kPanel) {
-      const KeyRange keys = overlap(keys_of(task, row), seen);
+      const KeyRange keys = sight_.trim_closely(row, overlap(keys_of(task, row), seen));
       if (!is_empty(keys)) steps += steps_for(keys);
     }
     queue.spread_over(steps);

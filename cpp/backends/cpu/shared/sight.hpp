@@ -41,7 +41,7 @@ class TiledSight {
         outlines_(arena.take<RangeOutline>(has_ranges_ ? 1 + job.tile.rows / kPanel : 0)) {}
 
   void start(const Task& task, const Row* rows, int lanes) {
-    keys_ = task.keys;
+    task_ = &task, rows_ = rows, lanes_ = lanes, keys_ = task.keys;
     if (task.rows == 0) return;
     for (int row = 0; has_ranges_ && row < lanes; row += kPanel) {
       RangeOutline& panel = outlines_[1 + row / kPanel];
@@ -59,6 +59,26 @@ class TiledSight {
 
   KeyRange trim(int panel_row, KeyRange keys) const {
     return has_ranges_ ? ranges_of(panel_row)->trim(keys) : keys;
+  }
+
+  // As `trim`, and by the mask's summary too. For estimates.
+  KeyRange trim_closely(int panel_row, KeyRange keys) const {
+    keys = trim(panel_row, keys);
+    if (!job_.mask_summary.effects) return keys;
+    const Effects mask(job_.a.mask, job_.mask_summary, job_, *task_, rows_[panel_row],
+                       rows_[lesser(panel_row + kPanel, lanes_) - 1]);
+    return mask.to_last_shown(mask.from_first_shown(keys));
+  }
+
+  // About how much of the task's rows by `keys` is computed, if not for windows.
+  float share_of(KeyRange keys) const {
+    if (!has_ranges_ && !job_.mask_summary.effects) return 1;
+    int64_t seen = 0;
+    for (int row = 0; row < lanes_; row += kPanel) {
+      const KeyRange own = trim_closely(row, keys);
+      if (!is_empty(own)) seen += own.end - own.begin;
+    }
+    return float(seen) / float(ceil_div(lanes_, kPanel) * (keys.end - keys.begin));
   }
 
   // These give what the task may see of one block, or nothing: of the block that starts at `first`,
@@ -96,6 +116,9 @@ class TiledSight {
   const AttentionJob& job_;
   const bool has_ranges_;
   RangeOutline* const outlines_;  // of the task, then of each panel
+  const Task* task_ = nullptr;
+  const Row* rows_ = nullptr;
+  int lanes_ = 0;
   Sight whole_;
   KeyRange keys_{};
 };
