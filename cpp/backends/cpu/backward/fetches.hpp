@@ -15,7 +15,8 @@ struct Meeting {
   bool closes_keys, closes_rows;  // the block's after this, and the tile's after its last block
 };
 
-// `upcoming` is the worker's next tile. What is needed soonest is queued first.
+// Completes the queue. `upcoming` is the worker's next tile. What is needed soonest is queued
+// first.
 inline void plan_fetches(FetchQueue& queue, const BackwardJob& job, const Meeting& meeting,
                          const Task& upcoming) {
   const auto& [task, keys, next_keys, share, is_first, closes_keys, closes_rows] = meeting;
@@ -24,7 +25,6 @@ inline void plan_fetches(FetchQueue& queue, const BackwardJob& job, const Meetin
     for (const fmha_tensor* t : {&job.a.q, &job.b.dout, &job.a.out})
       fetch_queries(queue, *t, job, of, begin, end);
   };
-  queue.clear();
   if (is_first) fetch_inputs(task, kBandRows, task.rows);
   for (const fmha_tensor* t : {&job.b.dk, &job.b.dv}) {
     if (closes_keys && present(*t)) fetch_keys(queue, *t, job, task, keys);

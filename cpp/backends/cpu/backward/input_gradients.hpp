@@ -83,7 +83,10 @@ class InputGradients {
       }
       if (seen.end > first) {
         seen_ = seen, seen = sight.last_before(first);
-        plan_fetches(scores_.lookahead.for_block, job_,
+        FetchQueue& queue = scores_.lookahead.for_block;
+        queue.clear();
+        if (!opens && !is_empty(seen)) fetch_sums(queue, seen, first, sums);
+        plan_fetches(queue, job_,
                      {task, seen_, seen, sight.share_of(seen_), seen_.end == last_end, closes,
                       whole.of_rows.closes},
                      upcoming_);
@@ -97,6 +100,14 @@ class InputGradients {
     }
     if (whole.of_rows.closes && depth_ > 0) write_rows(task);
     return true;
+  }
+
+  // Those of `keys`, given those of the block that starts at key `first`.
+  void fetch_sums(FetchQueue& queue, KeyRange keys, int64_t first, const Real* sums) const {
+    const int64_t start = scores_.sight().start_of_block(keys.begin);
+    sums += (start - first) * key_width_;
+    dk_.fetch(queue, start, keys, sums);
+    dv_.fetch(queue, start, keys, sums + job_.tile.columns * dk_width_);
   }
 
   void add_block(const Task& task, int64_t first, Real* sums) {

@@ -37,13 +37,20 @@ class KeyGradient {
     }
   }
 
-  // Here and in `write`, `keys` are of the block that starts at key `first`.
+  // Here and below, `keys` are of the block that starts at key `first`.
   void clear(int64_t first, KeyRange keys, Real* sums) const {
     keys = in_whole_steps(keys);
     for (int channel = 0; channel < channels_; channel += kPanel) {
       std::memset(sums + channel * job_.tile.columns + (keys.begin - first) * kPanel, 0,
                   (keys.end - keys.begin) * kPanel * sizeof(Real));
     }
+  }
+
+  void fetch(FetchQueue& queue, int64_t first, KeyRange keys, const Real* sums) const {
+    constexpr int64_t kKeyBytes = kPanel * sizeof(Real);
+    queue.add(reinterpret_cast<const char*>(sums + (keys.begin - first) * kPanel),
+              job_.tile.columns * kKeyBytes, ceil_div(channels_, kPanel),
+              (keys.end - keys.begin) * kKeyBytes);
   }
 
   // `from` is the band's weights or gradients, and `rows` of the band are real.
