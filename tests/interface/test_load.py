@@ -66,7 +66,7 @@ def test_fork_while_another_thread_is_in_a_call():
     [
         "fm.attention(wide(2**16), wide(2**24), wide(2**24))",
         "fm.attention(wide(16, 1), wide(16, 2**29), wide(16, 2**29))",
-        "fm.attention(wide(2**16), wide(2**24), wide(2**24), mask=False)",
+        "fm.attention(wide(2**16), wide(2**24), wide(2**24), bias=-np.inf)",
         "fm.matmul(np.broadcast_to(one, (512, 2**29)), np.broadcast_to(one, (2**29, 512)))",
         "fm.attention_backward(*[wide(2**18)] * 5, wide(2**18)[:, 0])",
         "fm.attention_backward(*[wide(2**18)] * 5, wide(2**18)[:, 0], bias=one, wrt='bias')",

@@ -34,6 +34,21 @@ SIGNATURES = {
         "seqstart=None, page_table=None, k_scale=None, v_scale=None, write_scales=False, "
         "layout='bhsd', device=None, kernel=None, stream=None"
     ),
+    "masks.causal": "queries, keys=None",
+    "masks.window": "queries, keys=None, *, left, right=0",
+    "masks.leading_and_window": "queries, keys=None, *, leading, left",
+    "masks.prefix_lm": "queries, keys=None, *, prefix",
+    "masks.chunks": "queries, keys=None, *, size",
+    "masks.left_padding": "padding",
+    "masks.documents": "lengths",
+    "masks.segments": "ids",
+    "masks.tree": "parents, *, cached=0",
+    "masks.neighbourhood": "grid, size, *, clipped=False",
+    "masks.union": "first, *others",
+    "masks.intersection": "first, *others",
+    "masks.from_dense": "mask",
+    "masks.to_dense": "ranges, keys",
+    "masks.picture": "ranges, keys, *, size=32",
     "plan": "q, k, v, **options",
     "explain": "q, k, v, **options",
     "tune": "q, k, v, **options",
@@ -164,5 +179,6 @@ def test_every_public_name_is_pinned_here():
     classes = {*FIELDS, "Gradients", "Timing", "Plan", "DeviceArray"}
     classes |= {"UnsupportedError", "DeviceError"}
     assert set(fm.__all__) == functions | classes
+    assert {f"masks.{name}" for name in fm.masks.__all__} <= SIGNATURES.keys()
     compat = {name.partition(".")[0] for name in COMPAT}
     assert {*fmha_utils.__all__, *ctypes_utils.__all__} == compat

@@ -30,6 +30,22 @@ gradients = fm.attention_backward(q, q, k, v, v, lse, **options, device="cpu")
 print(bytes_of("VmHWM") - before - sum(x.nbytes for x in gradients[:4]))
 assert abs(gradients.v.mean(dtype="f4") - 0.5) < 0.01
 """
+# A band of 256 keys, as ranges or as blocks, which are a view of one row.
+BAND = """
+count = length // 128
+diagonals = np.isin(np.arange(1 - count, count), (-1, 0))
+options = {{
+    "key_ranges": {{"key_ranges": fm.masks.window(length, left=255)}},
+    "mask_block": {{
+        "mask": np.lib.stride_tricks.sliding_window_view(diagonals, count)[::-1],
+        "mask_block": (128, 128),
+    }},
+}}["{}"]
+before = bytes_of("VmRSS")
+out = fm.attention(q, k, v, **options, device="cpu")
+print(bytes_of("VmHWM") - before - out.nbytes)
+assert out.min() > 0.499 and out.max() < 0.501
+"""
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
@@ -52,3 +68,9 @@ def test_the_backward_pass_needs_little_beyond_its_gradients(dtype):
     extra = extra_bytes(16384, dtype, BACKWARD)
     assert extra < 32 * 2**20
     assert extra <= 8 * max(extra_bytes(2048, dtype, BACKWARD), 2**20)
+
+
+@pytest.mark.parametrize("option", ["key_ranges", "mask_block"])
+def test_a_band_of_512k_tokens_needs_little_beyond_its_output(option):
+    """A mask has a byte for each block, 16 MiB. One for each tile of scores would be 256 MiB."""
+    assert extra_bytes(2**19, "float16", BAND.format(option)) < 32 * 2**20

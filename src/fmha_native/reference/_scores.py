@@ -171,7 +171,6 @@ def _of_sequence(
 ) -> Array:
     """The part of a mask or bias for sequence `b` and keys `j`. Axes of one still broadcast."""
     part = as_bhsd(np.asarray(array), "bhsd")
-    part = part[b % len(part)]
-    if part.shape[1] != 1:
-        part = part[:, np.arange(q_len) // block[0]]
+    rows = np.arange(1 if part.shape[2] == 1 else q_len) // block[0]
+    part = part[b % len(part)].take(rows, axis=1)
     return part if part.shape[2] == 1 else part[:, :, j // block[1]]

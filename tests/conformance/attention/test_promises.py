@@ -64,8 +64,12 @@ def test_scores_all_far_from_zero(target, offset):
 @pytest.mark.usefixtures("restored_threads")
 @pytest.mark.parametrize(
     "case",
-    [Case((300,), (300,), heads=(2, 1)), Case((1,), (5000,), heads=(4, 1))],
-    ids=["prefill", "decode"],
+    [
+        Case((300,), (300,), heads=(2, 1)),
+        Case((1,), (5000,), heads=(4, 1)),
+        Case((700,), (900,), (1, 1), mask="qk", mask_block=(90, 100), ranges="q", blocky=True),
+    ],
+    ids=["prefill", "decode", "sparse"],
 )
 def test_same_bits_whatever_the_thread_count(target, case):
     fm.set_num_threads(1)

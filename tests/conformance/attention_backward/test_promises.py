@@ -55,8 +55,14 @@ def test_after_the_library_s_own_forward_pass(backward, options):
 @pytest.mark.usefixtures("restored_threads")
 @pytest.mark.parametrize(
     "options",
-    [{}, {"causal": True}, {"bias": "k", "sinks": True}, {"bias": "qk", "dropout": 0.1}],
-    ids=["plain", "causal", "key bias and sinks", "bias and dropout"],
+    [
+        {},
+        {"causal": True},
+        {"bias": "k", "sinks": True},
+        {"bias": "qk", "dropout": 0.1},
+        {"mask": "qk", "mask_block": (90, 100), "ranges": "q", "blocky": True},
+    ],
+    ids=["plain", "causal", "key bias and sinks", "bias and dropout", "sparse"],
 )
 def test_same_bits_every_time(backward, options):
     """Many tiles add to each gradient: on a GPU, more than run at once."""

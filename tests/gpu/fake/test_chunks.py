@@ -27,6 +27,10 @@ CASES = {
     "one group's heads": ONE_LONG.but(q_lens=(200,), kv_lens=(9,), heads=(12, 1), **EXTRAS),
     "one head's rows": ONE_LONG.but(q_lens=(2000,), kv_lens=(9,), heads=(2, 2), mask="qk"),
     "mask and bias": RAGGED.but(mask="bk", bias="bhqk"),
+    "mask blocks and unused keys": RAGGED.but(mask="bqk", mask_block=(4, 50), padding=(0, 200)),
+    "mask blocks of many rows": ONE_LONG.but(
+        q_lens=(2000,), kv_lens=(9,), heads=(2, 2), mask="qk", mask_block=(7, 2)
+    ),
     "shared bias": RAGGED.but(bias="k"),
     "long padded queries": RAGGED.but(q_lens=(200, 3, 0), kv_lens=(5, 9, 2), padding=(40, 0)),
     "group": RAGGED.but(group=True, layout="bshd", rank=3, **EXTRAS),
