@@ -170,7 +170,7 @@ def _of_sequence(
     array: ArrayLike, b: int, q_len: int, j: Array, block: tuple[int, int] = (1, 1)
 ) -> Array:
     """The part of a mask or bias for sequence `b` and keys `j`. Axes of one still broadcast."""
-    part = as_bhsd(np.asarray(array), "bhsd")
-    rows = np.arange(1 if part.shape[2] == 1 else q_len) // block[0]
-    part = part[b % len(part)].take(rows, axis=1)
-    return part if part.shape[2] == 1 else part[:, :, j // block[1]]
+    whole = as_bhsd(np.asarray(array), "bhsd")
+    rows = np.arange(1 if whole.shape[2] == 1 else q_len) // block[0]
+    part: Array = whole[b % len(whole)][:, rows]
+    return part if part.shape[2] == 1 else part.take(j // block[1], axis=2)

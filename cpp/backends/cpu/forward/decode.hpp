@@ -14,7 +14,7 @@ class Decode {
       : job_(job),
         scoring_(job.a),
         softmax_(scoring_),
-        skips_(present(job.a.key_ranges) || job.mask_summary.effects),
+        skips_(may_skip_blocks(job)),
         depth_(format_of(job.a.k).padded()),
         channels_(format_of(job.a.v).padded()),
         heads_(arena.take<Head>(job.decode_heads)),

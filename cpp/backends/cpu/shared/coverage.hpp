@@ -83,7 +83,7 @@ class Coverage {
   using Strips = Strip[3];
 
   // Any of the strips may be left empty.
-  void cover(const Panel& panel, KeyRange keys, Strips& strips) {
+  FMHA_INLINE void cover(const Panel& panel, KeyRange keys, Strips& strips) {
     const int64_t first = panel.first_key;
     const int vectors = panel.vectors;
     const KeyRange steps = in_whole_steps(keys);

@@ -21,6 +21,23 @@ FMHA_INLINE EntryBits bits_of_entries(const fmha_tensor& t, const char* first, i
   return {all & ~bits_equal_to(-kInfinity, values, count), all & ~bits_equal_to(0, values, count)};
 }
 
+// Adds a row of `length` entries to its tiles, which have `width` each.
+FMHA_INLINE void summarise_row(const fmha_tensor& t, const char* row, int64_t length, int width,
+                               uint8_t* tiles) {
+  const int64_t entry_bytes = t.stride[3] * element_size(t.dtype);
+  const int tiles_per_read = kKeysPerWord / width, per_read = tiles_per_read * width;
+  const uint64_t of_tile = bits_between({0, width}, 0);
+  for (int64_t first = 0; first < length; first += per_read, tiles += tiles_per_read) {
+    if (tiles_per_read == 1 && *tiles == (kShows | kAlters)) continue;
+    const int count = int(lesser<int64_t>(per_read, length - first));
+    const auto [show, alter] = bits_of_entries(t, row + first * entry_bytes, count);
+    for (int j = 0; j < tiles_per_read && j * width < count; ++j) {
+      const uint64_t own = of_tile << j * width;
+      tiles[j] |= (show & own ? kShows : 0) | (alter & own ? kAlters : 0);
+    }
+  }
+}
+
 // Fills in one row of tiles.
 inline void summarise_band(const AttentionJob& job, const fmha_tensor& t, const Summary& summary,
                            int64_t band) {
@@ -36,21 +53,15 @@ inline void summarise_band(const AttentionJob& job, const fmha_tensor& t, const 
   const int64_t end_row =
       t.stride[2] ? lesser(first_row + height, ceil_div(q_len, summary.entry.rows)) : 1;
   const int64_t length = t.stride[3] ? ceil_div(kv_len, summary.entry.keys) : 1;
-  const int64_t entry_bytes = t.stride[3] * element_size(t.dtype);
-  const int tiles_per_read = kKeysPerWord / width, per_read = tiles_per_read * width;
-  const uint64_t of_tile = bits_between({0, width}, 0);
   uint8_t* const effects = summary.effects + band * summary.shape[3];
   std::memset(effects, 0, summary.shape[3]);
+  const fmha_tensor array = t;  // or each store of a byte would have it read again
   for (int64_t i = first_row; i < end_row; ++i) {
     const char* row = address_of(t, sequence, plane % summary.shape[1], i);
-    uint8_t* tiles = effects;
-    for (int64_t first = 0; first < length; first += per_read, tiles += tiles_per_read) {
-      if (tiles_per_read == 1 && *tiles == (kShows | kAlters)) continue;
-      const int count = int(lesser<int64_t>(per_read, length - first));
-      const auto [show, alter] = bits_of_entries(t, row + first * entry_bytes, count);
-      for (int j = 0, bit = 0; bit < count; ++j, bit += width) {
-        tiles[j] |= (show >> bit & of_tile ? kShows : 0) | (alter >> bit & of_tile ? kAlters : 0);
-      }
+    if (width == kKeysPerWord) {
+      summarise_row(array, row, length, kKeysPerWord, effects);  // quicker with a constant
+    } else {
+      summarise_row(array, row, length, width, effects);
     }
   }
 }

@@ -8,6 +8,11 @@
 
 namespace fmha::cpu::FMHA_VARIANT {
 
+// Whether there is anything to go by but the lengths and the window.
+FMHA_INLINE bool may_skip_blocks(const AttentionJob& job) {
+  return present(job.a.key_ranges) || job.mask_summary.effects;
+}
+
 // Of all of a task's rows.
 struct Sight {
   const RangeOutline* ranges = nullptr;  // null without key ranges
@@ -38,11 +43,12 @@ class TiledSight {
   TiledSight(const AttentionJob& job, Arena& arena)
       : job_(job),
         has_ranges_(present(job.a.key_ranges)),
+        skips_(may_skip_blocks(job)),
         outlines_(arena.take<RangeOutline>(has_ranges_ ? 1 + job.tile.rows / kPanel : 0)) {}
 
   void start(const Task& task, const Row* rows, int lanes) {
     task_ = &task, rows_ = rows, lanes_ = lanes, keys_ = task.keys;
-    if (task.rows == 0) return;
+    if (!skips_ || task.rows == 0) return;
     for (int row = 0; has_ranges_ && row < lanes; row += kPanel) {
       RangeOutline& panel = outlines_[1 + row / kPanel];
       panel.survey(job_, task, rows + row, lesser(kPanel, lanes - row));
@@ -62,7 +68,7 @@ class TiledSight {
   }
 
   // As `trim`, and by the mask's summary too. For estimates.
-  KeyRange trim_closely(int panel_row, KeyRange keys) const {
+  FMHA_INLINE KeyRange trim_closely(int panel_row, KeyRange keys) const {
     keys = trim(panel_row, keys);
     if (!job_.mask_summary.effects) return keys;
     const Effects mask(job_.a.mask, job_.mask_summary, job_, *task_, rows_[panel_row],
@@ -72,7 +78,7 @@ class TiledSight {
 
   // About how much of the task's rows by `keys` is computed, if not for windows.
   float share_of(KeyRange keys) const {
-    if (!has_ranges_ && !job_.mask_summary.effects) return 1;
+    if (!skips_) return 1;
     int64_t seen = 0;
     for (int row = 0; row < lanes_; row += kPanel) {
       const KeyRange own = trim_closely(row, keys);
@@ -83,9 +89,10 @@ class TiledSight {
 
   // These give what the task may see of one block, or nothing: of the block that starts at `first`,
   // of the first such block from there on, and of the last before it.
-  KeyRange in_block(int64_t first) const {
+  FMHA_INLINE KeyRange in_block(int64_t first) const {
     const KeyRange block = overlap(keys_, {first, first + job_.tile.columns});
     if (is_empty(block)) return {};
+    if (!skips_) return block;
     const int64_t begin = whole_.first_of(block);
     if (begin == block.end) return {};
     // In whole words, so that what is packed beside a row's keys does not depend on the other rows.
@@ -93,28 +100,30 @@ class TiledSight {
     return overlap(block, {begin & -kKeysPerWord, round_up(end, kKeysPerWord)});
   }
 
-  KeyRange next_from(int64_t first) const {
+  FMHA_INLINE KeyRange next_from(int64_t first) const {
     for (int64_t key = greater(first, keys_.begin); key < keys_.end;
          key = first + job_.tile.columns) {
-      first = start_of_block(whole_.first_of({key, keys_.end}));
+      first = start_of_block(skips_ ? whole_.first_of({key, keys_.end}) : key);
       if (const KeyRange seen = in_block(first); !is_empty(seen)) return seen;
     }
     return {};
   }
 
-  KeyRange last_before(int64_t first) const {
+  FMHA_INLINE KeyRange last_before(int64_t first) const {
     for (int64_t end = lesser(first, keys_.end); end > keys_.begin; end = first) {
-      first = start_of_block(whole_.end_of({keys_.begin, end}) - 1);
+      first = start_of_block((skips_ ? whole_.end_of({keys_.begin, end}) : end) - 1);
       if (const KeyRange seen = in_block(first); !is_empty(seen)) return seen;
     }
     return {};
   }
 
-  int64_t start_of_block(int64_t key) const { return key / job_.tile.columns * job_.tile.columns; }
+  int64_t start_of_block(int64_t key) const {
+    return key < job_.tile.columns ? 0 : key - key % job_.tile.columns;
+  }
 
  private:
   const AttentionJob& job_;
-  const bool has_ranges_;
+  const bool has_ranges_, skips_;
   RangeOutline* const outlines_;  // of the task, then of each panel
   const Task* task_ = nullptr;
   const Row* rows_ = nullptr;
