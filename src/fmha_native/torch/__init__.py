@@ -1,9 +1,10 @@
-"""Drop-in attention for PyTorch. Importing this imports torch."""
+"""Our whole interface for PyTorch, and a drop-in for its own. Importing this imports torch."""
 
+from ._interface import append, attention, merge
 from ._operator import attention as _attention  # noqa: F401 (its name since release)
 from ._sdpa import scaled_dot_product_attention
 
-__all__ = ["register_transformers", "scaled_dot_product_attention"]
+__all__ = ["append", "attention", "merge", "register_transformers", "scaled_dot_product_attention"]
 
 
 def register_transformers() -> None:

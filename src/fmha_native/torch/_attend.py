@@ -41,7 +41,7 @@ def attend(
     else:
         raise TypeError(f"attn_mask is {attn_mask.dtype}; expected bool or a floating-point dtype")
 
-    q, k, v = _autocast(query), _autocast(key), _autocast(value)
+    q, k, v = autocast(query), autocast(key), autocast(value)
     leading = None
     if not (q.ndim == k.ndim == v.ndim == 4 and _needs_no_broadcast(q, k, v, grouped)):
         leading = _leading_shape(q, k, v, grouped)
@@ -72,27 +72,29 @@ def check_tensor(name: str, tensor: Tensor) -> None:
         raise TypeError(f"{name} is of type {type(tensor).__name__}; expected a torch.Tensor")
     if tensor.is_nested:
         raise NotImplementedError(
-            f"{name} is a nested tensor; pass its values() to fmha_native.attention, with its "
-            "offsets() as seqstart_q and seqstart_k"
+            f"{name} is a nested tensor; pass its values() to fmha_native.torch.attention, with "
+            "its offsets() as seqstart_q and seqstart_k"
         )
 
 
 def dropout_options(rate: float | Tensor, query: Tensor) -> dict[str, Any]:
-    """Options for `attend` that stand for one mask, drawn from torch's generator.
-
-    The seed stays a tensor on the query's device. So checkpointing, the compiler, vmap and CUDA
-    graphs treat it as any other random tensor, and the host never waits for it.
-    """
+    """Options for `attend` that stand for one mask, drawn from torch's generator."""
     rate = as_number(rate, "dropout_p") if isinstance(rate, Tensor) else rate
     if rate == 0:
         return {}
     if not 0 < rate <= 1:
         raise ValueError(f"dropout_p is {rate}; expected 0 to 1")
     check_tensor("query", query)
-    return {"dropout": rate, "seed": torch.randint(2**62, (2,), device=query.device)}
+    return {"dropout": rate, "seed": drawn_seed(query)}
 
 
-def _autocast(tensor: Tensor) -> Tensor:
+def drawn_seed(query: Tensor) -> Tensor:
+    """It stays a tensor on the query's device. So checkpointing, the compiler, vmap and CUDA graphs
+    treat it as any other random tensor, and the host never waits for it."""
+    return torch.randint(2**62, (2,), device=query.device)
+
+
+def autocast(tensor: Tensor) -> Tensor:
     kind = "cuda" if tensor.is_cuda else "cpu"
     if torch.is_autocast_enabled(kind) and tensor.is_floating_point() and tensor.itemsize < 8:
         return tensor.to(torch.get_autocast_dtype(kind))

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ._kernels import DIFFERENTIABLE, Call
-from ._library import Compute, Recording
+from ._library import SHORTCUTS, Compute, Recording, no_gradient
 
 _PLACES = [Call._fields.index(name) for name in DIFFERENTIABLE]
 
@@ -16,6 +16,9 @@ _PLACES = [Call._fields.index(name) for name in DIFFERENTIABLE]
 class Attention(Recording):
     @staticmethod
     def forward(ctx: Any, compute: Compute, *arguments: Any) -> Any:
+        for name, needed in zip(Call._fields, ctx.needs_input_grad[1:], strict=False):
+            if needed and name not in DIFFERENTIABLE:
+                raise no_gradient(name)
         out, lse = compute()
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(out, lse, *(x if isinstance(x, Tensor) else None for x in arguments))
@@ -29,7 +32,7 @@ class Attention(Recording):
         needed = ctx.needs_input_grad[1:]
         wanted = [needed[place] for place in _PLACES]
         dout = torch.zeros_like(out) if dout is None else dout
-        backward = torch.ops.fmha_native._attention_backward.default
+        backward = SHORTCUTS["_attention_backward"]
         found = dict(zip(_PLACES, backward(wanted, dout, dlse, out, lse, *arguments), strict=True))
         return None, *(found.get(place) if flag else None for place, flag in enumerate(needed))
 
@@ -50,7 +53,7 @@ class Gradients(Recording):
 
 
 class Identity(Recording):
-    """For an operator that takes a tensor and a text, and stands for that tensor."""
+    """For an operator that takes a tensor and one more argument, and stands for that tensor."""
 
     @staticmethod
     def forward(ctx: Any, compute: Compute, *arguments: Any) -> Any:

@@ -8,14 +8,12 @@ from torch import Tensor
 
 import fmha_native as fm
 
-from ._layout import empty_in_order_of
+from ._layout import empty_in_order_of, lse_shape
+from ._schema import keywords_of
 
 
 class Call(NamedTuple):
-    """The operators' arguments, which are also keywords of `fm.attention`.
-
-    Exported programs hold their names and order.
-    """
+    """The arguments of attention's operators. Exported programs hold their names and order."""
 
     q: Tensor
     k: Tensor
@@ -30,6 +28,41 @@ class Call(NamedTuple):
     layout: str = "bhsd"
     dropout: float = 0.0
     seed: Tensor | None = None
+    key_ranges: Tensor | None = None
+    alibi_slopes: Tensor | None = None
+    q_eff_lens: Tensor | None = None
+    kv_eff_lens: Tensor | None = None
+    seqstart_q: Tensor | None = None
+    seqstart_k: Tensor | None = None
+    page_table: Tensor | None = None
+    q_offset: Tensor | None = None
+    q_scale: Tensor | None = None
+    k_scale: Tensor | None = None
+    v_scale: Tensor | None = None
+    common_q_offset: int | None = None
+    common_q_scale: float | None = None
+    common_k_scale: float | None = None
+    common_v_scale: float | None = None
+    window_left: int | None = None
+    window_right: int | None = None
+    mask_block: list[int] | None = None
+    max_seqlen_q: int | None = None
+    out_dtype: torch.dtype | None = None
+    batch_invariant: bool = False
+    deterministic: bool = False  # or else as torch's own switch says
+    named_device: str | None = None
+    named_kernel: str | None = None  # of the forward pass
+
+    def keywords(self) -> dict[str, Any]:
+        """Of `fm.attention`."""
+        keywords = keywords_of(self)
+        keywords["window"] = keywords.pop("window_left", None), keywords.pop("window_right", None)
+        del keywords["deterministic"]
+        return keywords
+
+    def empty_output(self) -> Tensor:
+        dtype = self.out_dtype or (torch.bfloat16 if self.q.itemsize == 1 else None)
+        return empty_in_order_of(self.q, (*self.q.shape[:-1], *self.v.shape[-1:]), dtype)
 
 
 DIFFERENTIABLE = fm.Gradients._fields
@@ -51,18 +84,29 @@ def empty_output(q: Tensor, k: Tensor, v: Tensor, *_options: object) -> Tensor:
     return empty_in_order_of(q, (*q.shape[:-1], v.shape[-1]))
 
 
+def attention_in_full(*arguments: Any) -> Tensor:
+    call = Call(*arguments)
+    out = call.empty_output()
+    fm.attention(**call.keywords(), out=out)
+    return out
+
+
+def empty_output_in_full(*arguments: Any) -> Tensor:
+    return Call(*arguments).empty_output()
+
+
 def attention_with_lse(*arguments: Any) -> tuple[Tensor, Tensor]:
-    out = empty_output(*arguments)
+    call = Call(*arguments)
+    out = call.empty_output()
     if not out.numel():
         return empty_output_and_lse(*arguments)
-    return out, fm.attention(**Call(*arguments)._asdict(), out=out, return_lse=True)[1]
+    return out, fm.attention(**call.keywords(), out=out, return_lse=True)[1]
 
 
 def empty_output_and_lse(*arguments: Any) -> tuple[Tensor, Tensor]:
-    call = Call(*arguments)
-    q = call.q.transpose(-3, -2) if call.layout == "bshd" and call.q.ndim > 2 else call.q
-    dtype = torch.promote_types(q.dtype, torch.float32)
-    return empty_output(*arguments), q.new_empty(q.shape[:-1], dtype=dtype)
+    out = empty_output_in_full(*arguments)
+    dtype = torch.promote_types(out.dtype, torch.float32)
+    return out, out.new_empty(lse_shape(out, Call(*arguments).layout), dtype=dtype)
 
 
 def attention_backward(
@@ -78,15 +122,17 @@ def attention_backward(
     into = {
         name: x for name, x, flag in zip(DIFFERENTIABLE, gradients, wanted, strict=True) if flag
     }
+    keywords = (call := Call(*rest)).keywords()
+    keywords.pop("kernel", None)
     fm.attention_backward(
         dout,
-        **Call(*rest)._asdict(),
+        **keywords,
         out=out,
         lse=lse,
         dlse=dlse,
         wrt=tuple(into),
         into=into,
-        deterministic=torch.are_deterministic_algorithms_enabled(),
+        deterministic=call.deterministic or torch.are_deterministic_algorithms_enabled(),
     )
     return gradients
 

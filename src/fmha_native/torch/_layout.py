@@ -24,7 +24,19 @@ def axis_order(tensor: Tensor) -> list[int]:
     return order
 
 
-def empty_in_order_of(like: Tensor, shape: Sequence[int]) -> Tensor:
+def empty_in_order_of(
+    like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None
+) -> Tensor:
     if like.is_contiguous():
-        return like.new_empty(shape)
-    return torch.empty_permuted(shape, axis_order(like), dtype=like.dtype, device=like.device)
+        return like.new_empty(shape, dtype=dtype)
+    dtype = dtype or like.dtype
+    return torch.empty_permuted(shape, axis_order(like), dtype=dtype, device=like.device)
+
+
+def heads_first(tensor: Tensor, layout: str) -> Tensor:
+    """A view in "bhsd" order, and the way back."""
+    return tensor.transpose(-3, -2) if layout == "bshd" and tensor.ndim > 2 else tensor
+
+
+def lse_shape(out: Tensor, layout: str) -> Sequence[int]:
+    return heads_first(out, layout).shape[:-1]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
-from typing import Any, get_type_hints
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,12 +11,13 @@ from torch.autograd import forward_ad
 
 from . import _autograd, _kernels, _vmap
 from ._kernels import DIFFERENTIABLE, Call
-from ._library import LIBRARY, Compute, define, no_forward_mode
+from ._library import LIBRARY, SHORTCUTS, Compute, define, no_forward_mode, no_gradient
+from ._schema import parameters
 
 _NUMBERS = "scale", "softcap"
-_SCHEMA_TYPES: dict[object, str] = {Tensor: "Tensor", bool: "bool", float: "float", str: "str"}
-_SCHEMA_TYPES |= {Tensor | None: "Tensor?", float | None: "float?"}
 _WITHOUT_DROPOUT = Call._fields[: Call._fields.index("dropout")]
+_WITH_DROPOUT = Call._fields[: Call._fields.index("seed") + 1]
+_ALL = parameters(Call, Call._fields, required=len(_WITH_DROPOUT))
 _DEFAULTS = {name: Call._field_defaults[name] for name in _WITHOUT_DROPOUT[3:]}
 
 
@@ -29,10 +29,10 @@ def call_attention(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> 
             options[name] = as_number(options[name], name)
     # torch takes keywords and a schema's defaults more slowly.
     if "dropout" in options:
-        out = attention_with_lse(*Call(q, k, v, **options))[0]
+        out = SHORTCUTS["_attention_with_lse"](*Call(q, k, v, **options)[: len(_WITH_DROPOUT)])[0]
     else:
-        out = attention(q, k, v, *options.values())
-    return _refuse_lost_tangents(out)
+        out = SHORTCUTS["_attention"](q, k, v, *options.values())
+    return refuse_lost_tangents(out)
 
 
 def as_number(tensor: Tensor, name: str) -> float:
@@ -40,7 +40,7 @@ def as_number(tensor: Tensor, name: str) -> float:
     return float(_constant(tensor, name))
 
 
-def _refuse_lost_tangents(out: Tensor) -> Tensor:
+def refuse_lost_tangents(out: Tensor) -> Tensor:
     """Compiled code drops tangents before they reach us, so we cannot tell whether it had any."""
     if forward_ad._current_level >= 0 and torch.compiler.is_compiling():
         # Raising here would only make the compiler leave this call out of the graph.
@@ -57,37 +57,37 @@ def _fail(tensor: Tensor, cause: str) -> Tensor:
 
 
 def _refuse_gradient(compute: Compute, tensor: Tensor, name: str) -> Tensor:
-    raise NotImplementedError(
-        f"{name} asks for gradients, and fmha_native takes it as a number; detach it"
-        + ", or multiply the query by it" * (name == "scale")
-    )
+    raise no_gradient(name, ", or multiply the query by it" * (name == "scale"))
 
 
 def _keep_lse(compute: Compute, *arguments: Any) -> Any:
-    return attention_with_lse(*Call(*arguments))[0]
+    given = Call(*arguments)[: max(len(arguments), len(_WITH_DROPOUT))]
+    return SHORTCUTS["_attention_with_lse"](*given)[0]
 
 
-def _parameters(names: Sequence[str]) -> str:
-    types = get_type_hints(Call)
-    return ", ".join(f"{_SCHEMA_TYPES[types[name]]} {name}" for name in names)
-
-
-# For inference: it has no LSE to write unless gradients are due.
+# For inference, these two have no LSE to write unless gradients are due. The first has only the
+# drop-in function's options, since each parameter costs time.
 attention = define(
-    f"_attention({_parameters(_WITHOUT_DROPOUT)}) -> Tensor",
+    f"_attention({parameters(Call, _WITHOUT_DROPOUT)}) -> Tensor",
     _kernels.attention,
     _kernels.empty_output,
     _keep_lse,
 )
+attention_in_full = define(
+    f"_attention_in_full({_ALL}) -> Tensor",
+    _kernels.attention_in_full,
+    _kernels.empty_output_in_full,
+    _keep_lse,
+)
 attention_with_lse = define(
-    f"_attention_with_lse({_parameters(Call._fields)}) -> (Tensor, Tensor)",
+    f"_attention_with_lse({_ALL}) -> (Tensor, Tensor)",
     _kernels.attention_with_lse,
     _kernels.empty_output_and_lse,
     _autograd.Attention.record,
 )
 attention_backward = define(
     "_attention_backward(bool[] wanted, Tensor dout, Tensor? dlse, Tensor out, Tensor lse, "
-    f"{_parameters(Call._fields)}) -> ({', '.join('Tensor' for _ in DIFFERENTIABLE)})",
+    f"{_ALL}) -> ({', '.join('Tensor' for _ in DIFFERENTIABLE)})",
     _kernels.attention_backward,
     _kernels.empty_gradients,
     _autograd.Gradients.record,
@@ -99,6 +99,7 @@ _failure = define(
 
 for _operator, _rule in (
     (attention, _vmap.forward_rule),
+    (attention_in_full, _vmap.forward_rule),
     (attention_with_lse, _vmap.forward_rule),
     (attention_backward, _vmap.backward_rule),
 ):

@@ -36,7 +36,7 @@ def scaled_dot_product_attention(
         value,
         attn_mask,
         enable_gqa,
-        causal=is_causal,
+        causal=bool(is_causal),
         scale=scale,
         align=align,
         **options,

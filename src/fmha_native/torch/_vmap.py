@@ -11,6 +11,9 @@ from torch import Tensor
 from ._kernels import DIFFERENTIABLE, Call
 
 _Axes = Sequence[Any]
+# The arrays that may have a batch axis, and their rank with it.
+_RANKS = {"mask": 4, "bias": 4, "key_ranges": 5, "alibi_slopes": 2}
+_RANKS |= {"q_eff_lens": 1, "kv_eff_lens": 1, "q_offset": 1}
 
 
 def forward_rule(operator: Any, info: Any, axes: _Axes, *arguments: Any) -> Any:
@@ -37,17 +40,18 @@ def backward_rule(operator: Any, info: Any, axes: _Axes, *arguments: Any) -> Any
     return unfolded, tuple(0 if flag else None for flag in wanted)
 
 
+def samples_first(tensor: Tensor, axis: int | None, count: int) -> Tensor:
+    return tensor.expand(count, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+
+
 class _Samples:
     """`stacked` has the arguments, each tensor as a view with the samples along its first axis."""
 
     def __init__(self, count: int, axes: _Axes, arguments: Sequence[Any]) -> None:
-        def stack(x: Tensor, axis: int | None) -> Tensor:
-            return x.expand(count, *x.shape) if axis is None else x.movedim(axis, 0)
-
         pairs = zip(arguments, axes, strict=True)
         self.count = count
         self.stacked: list[Any] = [
-            stack(x, axis) if isinstance(x, Tensor) else x for x, axis in pairs
+            samples_first(x, axis, count) if isinstance(x, Tensor) else x for x, axis in pairs
         ]
 
     def one_by_one(self, operator: Any) -> Any:
@@ -65,21 +69,24 @@ class _Samples:
 
 
 def _can_fold(call: Call) -> bool:
-    """Sinks have no batch axis, and dropout's mask depends on a sequence's place in the batch."""
+    """Not sinks or pages, which have no batch axis, nor dropout, whose mask depends on a sequence's
+    place in the batch."""
+    others = (x for name, x in zip(Call._fields[3:], call[3:], strict=True) if name not in _RANKS)
     return (
-        call.sinks is None and not call.dropout and call.q.ndim == call.k.ndim == call.v.ndim == 5
+        not any(isinstance(x, Tensor) for x in others)
+        and not call.dropout
+        and call.q.ndim == call.k.ndim == call.v.ndim == 5
     )
 
 
 def _folded(call: Call) -> Call:
     count, batch = call.q.shape[:2]
 
-    def per_score(term: Tensor | None) -> Tensor | None:
-        if term is None:
-            return None
-        term = term.reshape(count, *[1] * (5 - term.ndim), *term.shape[1:])
-        return term.expand(count, batch, *term.shape[2:]).flatten(0, 1)
+    def fold(x: Tensor, rank: int) -> Tensor:
+        x = x.reshape(count, *[1] * (rank + 1 - x.ndim), *x.shape[1:])
+        return x.expand(count, batch, *x.shape[2:]).flatten(0, 1)
 
     q, k, v = (x.flatten(0, 1) for x in call[:3])
-    mask, bias = per_score(call.mask), per_score(call.bias)
-    return call._replace(q=q, k=k, v=v, mask=mask, bias=bias, seed=None)
+    given = {name: x for name in _RANKS if (x := getattr(call, name)) is not None}
+    folded: dict[str, Any] = {name: fold(x, _RANKS[name]) for name, x in given.items()}
+    return call._replace(q=q, k=k, v=v, **folded)

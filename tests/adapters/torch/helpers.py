@@ -1,3 +1,4 @@
+import numpy as np
 import torch
 
 from fmha_native.torch import scaled_dot_product_attention as sdpa
@@ -8,6 +9,22 @@ TORCH_SDPA = torch.nn.functional.scaled_dot_product_attention
 def tensors(*shapes, dtype=torch.float64, device="cpu"):
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(shape, generator=generator).to(device, dtype) for shape in shapes]
+
+
+def as_tensors(value, device="cpu"):
+    """Copies of the NumPy arrays in a call, or in its results."""
+    if isinstance(value, dict):
+        return {name: as_tensors(x, device) for name, x in value.items()}
+    if isinstance(value, tuple):
+        return tuple(as_tensors(x, device) for x in value)
+    if not isinstance(value, np.ndarray):
+        return value
+    bits = torch.from_numpy(value.copy().view(f"i{value.itemsize}"))
+    return bits.view(getattr(torch, value.dtype.name)).to(device)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def stored_in(order, tensor):

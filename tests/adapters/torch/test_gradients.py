@@ -108,7 +108,8 @@ def test_the_operators_pass_torchs_checks(device, layout, dtype):
     out, lse = _operator.attention_with_lse(*constants)
     wanted = [True, False, True, True, False]
     for operator, arguments in [
-        (_operator.attention, call[:-2]),
+        (_operator.attention, call[:11]),
+        (_operator.attention_in_full, call),
         (_operator.attention_with_lse, call),
         (_operator.attention_backward, (wanted, out + 1, lse + 1, out, lse, *constants)),
     ]:

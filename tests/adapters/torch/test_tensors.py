@@ -6,6 +6,7 @@ torch = pytest.importorskip("torch")
 
 from torch.autograd import forward_ad  # noqa: E402
 from torch.nn.attention.bias import causal_lower_right  # noqa: E402
+from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 import fmha_native as fm  # noqa: E402
 from fmha_native.torch import scaled_dot_product_attention  # noqa: E402
@@ -128,3 +129,30 @@ def test_the_operator_runs_beside_dual_tensors():
 def test_to_device_refuses_a_derivative(wrap, derivative):
     with pytest.raises(TypeError, match=r"^array cannot be used.* no (backward|forward)"):
         DERIVATIVES[derivative](lambda t: fm.to_device(wrap(t), "cuda"), X)
+
+
+class Dispatched(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        NOTICED.append(str(function))
+        return function(*arguments, **options or {})
+
+
+class Called(torch.overrides.TorchFunctionMode):
+    __torch_function__ = Dispatched.__torch_dispatch__
+
+
+NOTICED = []
+
+
+@pytest.mark.parametrize("watcher", [Dispatched, Called, torch.profiler.profile])
+def test_whatever_watches_sees_the_operator(watcher):
+    NOTICED.clear()
+    with watcher() as watching:
+        scaled_dot_product_attention(X, X, X)
+    names = [x.name for x in watching.events()] if hasattr(watching, "events") else NOTICED
+    assert any("fmha_native" in name for name in names)
+
+
+def test_a_lazy_negation_is_applied():
+    x = X[None, None]
+    assert torch.equal(scaled_dot_product_attention(x, x, torch._neg_view(x)), -attend(x))
