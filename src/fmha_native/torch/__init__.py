@@ -2,9 +2,17 @@
 
 from ._interface import append, attention, merge
 from ._operator import attention as _attention  # noqa: F401 (its name since release)
+from ._ring import ring_attention
 from ._sdpa import scaled_dot_product_attention
 
-__all__ = ["append", "attention", "merge", "register_transformers", "scaled_dot_product_attention"]
+__all__ = [
+    "append",
+    "attention",
+    "merge",
+    "register_transformers",
+    "ring_attention",
+    "scaled_dot_product_attention",
+]
 
 
 def register_transformers() -> None:

@@ -50,12 +50,7 @@ def attend(
         q, k, v = _fold(q, batch, heads), _fold(k, batch, kv_heads), _fold(v, batch, kv_heads)
         mask, bias = _fold_mask(mask, batch), _fold_mask(bias, batch)
 
-    # torch has no scales, which 8-bit arrays need, and narrower keys have no gradients.
-    if not q.dtype == k.dtype == v.dtype or q.itemsize == 1:
-        raise TypeError(
-            f"query, key and value are {q.dtype}, {k.dtype} and {v.dtype}; expected one dtype, "
-            "of 16 bits or more"
-        )
+    require_one_dtype("query, key and value", q, k, v)
     out = call_attention(q, k, v, {**options, "mask": mask, "bias": bias})
     if leading is None:
         return out
@@ -74,6 +69,15 @@ def check_tensor(name: str, tensor: Tensor) -> None:
         raise NotImplementedError(
             f"{name} is a nested tensor; pass its values() to fmha_native.torch.attention, with "
             "its offsets() as seqstart_q and seqstart_k"
+        )
+
+
+def require_one_dtype(names: str, q: Tensor, k: Tensor, v: Tensor) -> None:
+    """For a function without the scales that 8-bit arrays need. Narrower keys have no gradients."""
+    if not q.dtype == k.dtype == v.dtype or q.itemsize == 1:
+        raise TypeError(
+            f"{names} are {q.dtype}, {k.dtype} and {v.dtype}; expected one dtype, of 16 bits "
+            "or more"
         )
 
 
