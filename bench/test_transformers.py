@@ -1,11 +1,10 @@
 """Whole models on padded batches, through the adapter and through torch's own attention."""
 
+import re
 from copy import deepcopy
 
 import pytest
 from harness import Yardstick, measure
-
-import fmha_native as fm
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -13,22 +12,35 @@ transformers = pytest.importorskip("transformers")
 BATCHES = {"short": (128, 96, 64, 32), "long": (512, 256)}
 
 
+def with_both_attentions(benchmark, config):
+    """Two models that share their random weights: with ours, and with "sdpa"."""
+    from fmha_native.torch import register_transformers
+
+    register_transformers()
+    if benchmark.disabled:
+        config.num_hidden_layers = 1
+    ours = transformers.AutoModel.from_config(config, attn_implementation="fmha_native").eval()
+    theirs = deepcopy(ours, {id(weight): weight for weight in ours.parameters()})
+    theirs.set_attn_implementation("sdpa")
+    return ours, theirs
+
+
+def race_models(benchmark, model, run, peer, tokens):
+    torch.testing.assert_close(run(), peer(), rtol=1e-4, atol=1e-4)
+    layers = re.compile(r"(^|\.)(h|layers?)\.")
+    weights = sum(w.numel() for name, w in model.named_parameters() if layers.search(name))
+    rivals = {"torch sdpa": peer}, [Yardstick("torch sdpa", peer)]
+    flops = 2 * tokens * weights  # less attention's own
+    measure(benchmark, run, kernel="the CPU's choice", flops=flops, rivals=lambda: rivals)
+
+
 @pytest.mark.parametrize("batch", BATCHES)
 @pytest.mark.parametrize("name", ["distilgpt2", "bert"])
 @torch.no_grad()
 def test_model(benchmark, name, batch):
     """The weights are random, in the shapes of distilgpt2 and bert-base-uncased."""
-    from fmha_native.torch import register_transformers
-
-    register_transformers()
     config = transformers.BertConfig() if name == "bert" else transformers.GPT2Config(n_layer=6)
-    if benchmark.disabled:
-        config.num_hidden_layers = 1
-    ours = transformers.AutoModel.from_config(config, attn_implementation="fmha_native").eval()
-    weights = {id(weight): weight for weight in ours.parameters()}
-    theirs = deepcopy(ours, weights)
-    theirs.set_attn_implementation("sdpa")
-
+    ours, theirs = with_both_attentions(benchmark, config)
     lengths = torch.tensor(BATCHES[batch])
     mask = torch.arange(lengths.max()) < lengths[:, None]
     tokens = torch.randint(config.vocab_size, mask.shape)
@@ -36,12 +48,31 @@ def test_model(benchmark, name, batch):
     def runner(model):
         return lambda: model(tokens, attention_mask=mask).last_hidden_state
 
-    run, peer = runner(ours), runner(theirs)
-    torch.testing.assert_close(run(), peer(), rtol=1e-4, atol=1e-4)
+    race_models(benchmark, ours, runner(ours), runner(theirs), mask.numel())
 
-    q = torch.zeros(len(mask), config.num_attention_heads, mask.shape[1], 64)
-    kernel = fm.explain(q, q, q, mask=mask[:, None, None]).kernel.name
-    matrices = [w for key, w in ours.named_parameters() if ".layer." in key or key.startswith("h.")]
-    flops = 2 * mask.numel() * sum(weight.numel() for weight in matrices)  # less attention's own
-    rivals = {"torch sdpa": peer}, [Yardstick("torch sdpa", peer)]
-    measure(benchmark, run, kernel=kernel, flops=flops, rivals=lambda: rivals)
+
+@pytest.mark.parametrize("step", ["prefill", "decode"])
+@torch.no_grad()
+def test_llama(benchmark, step):
+    """In the shapes of SmolLM2-135M, on two rows of 2,048 tokens, of which one is padded."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=9, num_key_value_heads=3)
+    ours, theirs = with_both_attentions(benchmark, config)
+    mask = torch.arange(2048) >= torch.tensor([0, 700])[:, None]
+    tokens = torch.randint(config.vocab_size, mask.shape)
+
+    def prefill(model):
+        return lambda: model(tokens, attention_mask=mask, use_cache=False).last_hidden_state[mask]
+
+    def decode(model):
+        def run():
+            out = model(tokens[:, -1:], attention_mask=mask, past_key_values=cache)
+            cache.crop(-1)
+            return out.last_hidden_state
+
+        return run
+
+    if step == "prefill":
+        return race_models(benchmark, ours, prefill(ours), prefill(theirs), mask.numel())
+    cache = ours(tokens[:, :-1], attention_mask=mask[:, :-1]).past_key_values
+    race_models(benchmark, ours, decode(ours), decode(theirs), len(mask))

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "fmha/plugin.h"
+#include "host/open_mp.hpp"
 
 namespace fmha {
 
@@ -47,6 +48,7 @@ struct RunOptions {
   // If set, receives the time spent in kernels, without transfers. The call then waits for them.
   double* kernel_seconds = nullptr;
   bool on_one_thread = false;  // of the CPU
+  OpenMp open_mp;              // of the library whose arrays these are
   // Asked for working memory when the driver has none, if all operands are on the GPU.
   Lender lender;
 };

@@ -27,6 +27,10 @@ class Kind:
     def exchange_api(self, array_type: type) -> object:
         return getattr(array_type, "__dlpack_c_exchange_api__", None)
 
+    def threaded_module(self) -> str | None:
+        """The file of a compiled module whose OpenMP threads, if it has any, CPU calls borrow."""
+        return None
+
     def exportable(self, array: Any, written: bool) -> Any:
         return array
 
@@ -63,6 +67,9 @@ class _Torch(Kind):
         torch = sys.modules["torch"]
         is_plain = array_type in (torch.Tensor, torch.nn.Parameter)
         return super().exchange_api(array_type) if is_plain else None
+
+    def threaded_module(self) -> str | None:
+        return sys.modules["torch._C"].__file__
 
     def exportable(self, array: Any, written: bool) -> Any:
         if array.is_neg():  # DLPack would drop the sign

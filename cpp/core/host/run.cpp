@@ -17,9 +17,13 @@ class CpuCall : public fmha_call {
       : fmha_call{}, interruption_(options.poll_interrupt) {
     device = &cpu.info;
     threads = options.on_one_thread ? 1 : thread_count();
+    if (const int count = threads_to_borrow(options.open_mp, threads)) {
+      threads = count, borrowed_ = &options.open_mp;
+    }
     scratch = [](fmha_call* call, size_t bytes) { return self(call).take(bytes); };
     parallel_for = [](fmha_call* call, int64_t count, int32_t workers, fmha_task task, void* data) {
-      fmha::parallel_for(count, workers, task, data, &self(call).interruption_);
+      fmha::parallel_for(count, workers, task, data, &self(call).interruption_,
+                         self(call).borrowed_);
     };
     interrupted = [](fmha_call* call) -> int32_t { return self(call).interruption_.check(); };
     error_.text[0] = '\0';
@@ -41,6 +45,7 @@ class CpuCall : public fmha_call {
   }
 
   Interruption interruption_;
+  const OpenMp* borrowed_ = nullptr;
   HostScratch scratch_;
   fmha_message error_;
 };

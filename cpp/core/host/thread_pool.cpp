@@ -125,6 +125,25 @@ class Pool {
       absent += holder.offer == seats + seat && holder.replace_offer(seats + seat, nullptr);
     }
     if (absent > 0) job.helpers -= absent;
+    wait_for_helpers(job);
+  }
+
+  // It takes the whole team, since the runtime ends the threads that a smaller one leaves out.
+  void run_on(const OpenMp& runtime, Job& job, int helpers) {
+    auto body = [&] {
+      const int number = runtime.omp_get_thread_num();
+      if (number > helpers) return;
+      if (number == 0) return job.work(0), wait_for_helpers(job);
+      const ScopedFloatMode mode(kernel_float_mode);
+      ++job.helpers;
+      job.work(number);
+      if (--job.helpers == 0) finished_.ring();
+    };
+    runtime.GOMP_parallel([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body, 0, 0);
+  }
+
+ private:
+  void wait_for_helpers(Job& job) {
     const auto done = [&] { return job.helpers == 0; };
     if (done() || spin_until(done, false)) return;
     while (!done()) {
@@ -133,7 +152,6 @@ class Pool {
     }
   }
 
- private:
   void serve(Worker& self) {
     set_float_mode(kernel_float_mode);
 #ifdef __linux__
@@ -206,11 +224,13 @@ bool Interruption::check() {
 }
 
 void parallel_for(int64_t count, int workers, fmha_task task, void* context,
-                  Interruption* interruption) {
+                  Interruption* interruption, const OpenMp* borrowed) {
   if (interruption && interruption->happened()) return;
   Job job{count, task, context, interruption};
   const int64_t threads = std::min<int64_t>({count, workers, max_threads});
-  if (threads > 1) {
+  if (threads > 1 && borrowed) {
+    pool->run_on(*borrowed, job, static_cast<int>(threads) - 1);
+  } else if (threads > 1) {
     pool->run(job, static_cast<int>(threads) - 1);
   } else {
     job.work(0);

@@ -7,6 +7,7 @@
 
 #include "float_mode.hpp"
 #include "fmha/plugin.h"
+#include "open_mp.hpp"
 
 namespace fmha {
 
@@ -29,6 +30,6 @@ class Interruption {
 // See fmha_call::parallel_for. The caller is worker 0, and does all the work itself when no other
 // thread is free or can be started. Tasks must not throw.
 void parallel_for(int64_t count, int workers, fmha_task task, void* context,
-                  Interruption* interruption = nullptr);
+                  Interruption* interruption = nullptr, const OpenMp* borrowed = nullptr);
 
 }  // namespace fmha

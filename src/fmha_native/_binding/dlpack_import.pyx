@@ -17,6 +17,8 @@ cdef int import_tensor(
 ) except -1:
     """The tensor's shape and strides are valid until Python next runs. Returns its flags."""
     cdef Library library = library_of(value)
+    if library.has_threads:
+        call.cpp.run_options.open_mp = library.open_mp
     cdef int flags
     try:
         usable = library.kind.exportable(value, written)

@@ -1,11 +1,13 @@
 cimport cython
 
-from fmha_native._binding.cpp cimport dlpack
+from fmha_native._binding.cpp cimport core, dlpack
 
 
 @cython.final
 cdef class Library:
     cdef object kind
+    cdef bint has_threads
+    cdef core.OpenMp open_mp
     cdef const dlpack.Exchange* exchange  # several times quicker than `__dlpack__`; may be null
 
 

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 
+import os
 import sys
 
 from numpy import generic, ndarray
@@ -24,6 +25,8 @@ cdef Library library_of(value):
         return library
     library = Library.__new__(Library)
     library.kind = _kinds.kind_of(value)
+    if (path := library.kind.threaded_module()) is not None:
+        library.has_threads, library.open_mp = True, core.open_mp_of(os.fsencode(path))
     capsule = library.kind.exchange_api(type(value))
     if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
         library.exchange = <dlpack.Exchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")

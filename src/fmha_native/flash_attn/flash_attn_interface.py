@@ -212,7 +212,7 @@ def flash_attn_with_kvcache(
 
     if k is not None:
         rows_advance = causal or max(window_size) >= 0
-        together = bool(rotation) and rows == k.shape[1] and (rows_advance or rows == 1)
+        together = len(rotation) > 0 and rows == k.shape[1] and (rows_advance or rows == 1)
         if rotation and not together:
             q = turned_apart(q, at, rows_advance, rotation)
         where: dict[str, Any] = {"at": at, "page_table": pages, "layout": "bshd"}

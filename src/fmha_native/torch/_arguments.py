@@ -12,6 +12,9 @@ from torch import Tensor
 from ._attend import autocast, check_tensor
 from ._operator import as_number
 
+# torch 2.6 cannot compile a union of types.
+_ARRAYS, _LISTS = (Tensor, np.ndarray), (list, tuple)
+
 
 def main_array(name: str, tensor: Tensor) -> Tensor:
     """Autocast leaves 8-bit arrays to their scales."""
@@ -29,7 +32,7 @@ def optional_array(value: Any) -> Tensor | None:
 
 
 def array_or_number(name: str, value: Any) -> dict[str, Any]:
-    if isinstance(value, Tensor | np.ndarray | list | tuple):
+    if isinstance(value, _ARRAYS + _LISTS):
         return {name: optional_array(value)}
     return {f"common_{name}": value}
 
@@ -45,17 +48,17 @@ def integer(value: Any) -> Any:
 def pair(name: str, value: Any, meaning: str) -> tuple[Any, Any]:
     if value is None:
         return None, None
-    if not isinstance(value, list | tuple) or len(value) != 2:
+    if not isinstance(value, _LISTS) or len(value) != 2:
         raise TypeError(f"{name} is {value!r:.60}; expected {meaning}")
     return value[0], value[1]
 
 
 def seed_array(seed: Any) -> Tensor | None:
-    if seed is None or (isinstance(seed, Tensor | np.ndarray) and seed.ndim > 0):
+    if seed is None or (isinstance(seed, _ARRAYS) and seed.ndim > 0):
         return optional_array(seed)
     if isinstance(seed, Tensor):
         return torch.stack([seed, torch.zeros_like(seed)])
-    words = pair("seed", seed if isinstance(seed, list | tuple) else (seed, 0), "(seed, offset)")
+    words = pair("seed", seed if isinstance(seed, _LISTS) else (seed, 0), "(seed, offset)")
     return torch.tensor([_signed(operator.index(word)) for word in words], device="cpu")
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from ._layout import axis_order
 from ._operator import as_number, call_attention
 
+_OFFSETS_PER_HEAD = 64  # of dropout's generator
+
 
 def attend(
     query: Tensor,
@@ -88,7 +90,8 @@ def dropout_options(rate: float | Tensor, query: Tensor) -> dict[str, Any]:
         return {}
     if not 0 < rate <= 1:
         raise ValueError(f"dropout_p is {rate}; expected 0 to 1")
-    check_tensor("query", query)
+    if not isinstance(query, Tensor):
+        check_tensor("query", query)
     return {"dropout": rate, "seed": drawn_seed(query)}
 
 
@@ -96,6 +99,13 @@ def drawn_seed(query: Tensor) -> Tensor:
     """It stays a tensor on the query's device. So checkpointing, the compiler, vmap and CUDA graphs
     treat it as any other random tensor, and the host never waits for it."""
     return torch.randint(2**62, (2,), device=query.device)
+
+
+def later_seed(seed: Tensor, calls: int, heads: int) -> Tensor:
+    """With the offset that follows so many calls, whose sequences have so many heads in all."""
+    later = seed.clone()
+    later[1:] += calls * heads * _OFFSETS_PER_HEAD
+    return later
 
 
 def autocast(tensor: Tensor) -> Tensor:

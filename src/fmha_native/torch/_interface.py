@@ -122,7 +122,7 @@ def merge(
 ) -> tuple[Tensor, Tensor]:
     """`fmha_native.merge`, with gradients of every part and its LSE."""
     for name, parts in ("outs", outs), ("lses", lses):
-        if not isinstance(parts, list | tuple):
+        if not isinstance(parts, (list, tuple)):
             raise TypeError(f"{name} is of type {type(parts).__name__}; expected a list or tuple")
         for place, part in enumerate(parts):
             check_tensor(f"{name}[{place}]", part)

@@ -96,7 +96,7 @@ def _wants_gradients(tensors: Sequence[Tensor]) -> bool:
     for tensor in tensors if forward_ad._current_level >= 0 else ():
         if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             raise no_forward_mode("an argument has a tangent")
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
 def no_forward_mode(cause: str) -> NotImplementedError:

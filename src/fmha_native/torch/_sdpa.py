@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from ._attend import attend, dropout_options
+from ._jagged import attend_jagged
 
 
 def scaled_dot_product_attention(
@@ -19,7 +22,8 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """As `torch.nn.functional.scaled_dot_product_attention`, with first derivatives only.
 
-    `is_causal` is aligned top left, as in torch: row i sees keys 0 to i.
+    `is_causal` is aligned top left, as in torch: row i sees keys 0 to i. It also takes jagged
+    nested tensors, and DTensors.
     """
     align = "top_left"
     # torch.nn.attention.bias.CausalBias is a tensor that holds only its variant and its sizes.
@@ -30,7 +34,7 @@ def scaled_dot_product_attention(
             raise ValueError(f"attn_mask was made for lengths {sizes}; expected {lengths}")
         attn_mask, is_causal = None, True
     options = dropout_options(dropout_p, query)
-    return attend(
+    return _way_for(query, key, value)(
         query,
         key,
         value,
@@ -41,3 +45,14 @@ def scaled_dot_product_attention(
         align=align,
         **options,
     )
+
+
+def _way_for(*tensors: Tensor) -> Callable[..., Tensor]:
+    for tensor in tensors:
+        if getattr(tensor, "is_nested", False):
+            return attend_jagged
+        if type(tensor).__name__ == "DTensor":  # whose module takes a second to import
+            from ._sharded import attend_sharded
+
+            return attend_sharded
+    return attend

@@ -88,7 +88,13 @@ cdef extern from "device.hpp" namespace "fmha" nogil:
         void* (*lend)(void*, size_t) noexcept nogil
         void* context
 
+    cdef cppclass OpenMp:
+        pass
+
+    OpenMp open_mp_of(const char* library_path)
+
     cdef cppclass RunOptions:
+        OpenMp open_mp
         optional[fmha_stream] stream
         cpp_bool (*poll_interrupt)() noexcept nogil
         double* kernel_seconds

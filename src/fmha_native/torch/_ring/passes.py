@@ -14,11 +14,10 @@ from torch import Tensor
 
 import fmha_native as fm
 
+from .._attend import later_seed
 from .._layout import empty_in_order_of, lse_shape
 from .messages import Exchange
 from .plan import Meeting, Piece, Plan
-
-_OFFSETS_PER_HEAD = 64  # of dropout's generator
 
 _Pair = tuple[Tensor, Tensor]
 
@@ -100,8 +99,7 @@ class Ring:
             # Each meeting has offsets of its own, though every rank may have the same seed.
             number = meeting.rows.number * self.plan.piece_count + meeting.keys.number
             heads = q.shape[:-1].numel() // max(self.plan.rows, 1) * len(self.plan.starts or [0])
-            call["seed"] = self.seed.clone()
-            call["seed"][1:] += number * heads * _OFFSETS_PER_HEAD
+            call["seed"] = later_seed(self.seed, number, heads)
         return call
 
     def _add_gradients(

@@ -1,4 +1,4 @@
-"""One rank of the rings that test_ring.py judges. Its arguments are the rank and a folder."""
+"""One rank of the runs that test_distributed.py judges. Its arguments are the rank and a folder."""
 
 import sys
 from datetime import timedelta
@@ -7,9 +7,10 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
 
 import fmha_native as fm
-from fmha_native.torch import ring_attention
+from fmha_native.torch import ring_attention, scaled_dot_product_attention
 
 WORLD, LENGTH = 4, 48
 GROUPS = {2: [1, 3], 3: [0, 2, 3], 4: None}
@@ -115,6 +116,40 @@ def error_of(changes):
         return str(error)
 
 
+S0, S1, S2, ALL = Shard(0), Shard(1), Shard(2), Replicate()
+# The placements of q, k and v, and of the result, with the KV heads and the shape of a bias.
+SHARDINGS = {
+    "batch and heads": ([S0, S1], [S0, S1], [S0, S1], 2, (2, 1, 6, 6)),
+    "heads twice": ([S1, S1], [S1, S1], [S1, S1], 4, (6, 6)),
+    "one KV head": ([ALL, S1], [ALL, ALL], [ALL, S1], 1, (4, 6, 6)),
+    "too few KV heads": ([S1, S1], [S1, ALL], [S1, ALL], 2, (6,)),
+    "positions": ([S0, S2], [S2, S1], [S0, ALL], 2, (6, 6)),
+}
+
+
+def sharded_problem(name):
+    *_, kv_heads, of_bias = SHARDINGS[name]
+    generator = torch.Generator().manual_seed(0)
+    shapes = (2, 4, 6, 8), *[(2, kv_heads, 6, 8)] * 2, of_bias
+    return [torch.randn(x, generator=generator).double().requires_grad_() for x in shapes]
+
+
+def sharded_runs():
+    mesh, found = init_device_mesh("cpu", (2, 2)), {}
+    for name, (of_q, of_kv, *_) in SHARDINGS.items():
+        *wholes, bias = sharded_problem(name)
+        pairs = zip(wholes, (of_q, of_kv, of_kv), strict=True)
+        shards = [distribute_tensor(x, mesh, placements) for x, placements in pairs]
+        out = scaled_dot_product_attention(*shards, bias, is_causal=True, enable_gqa=True)
+        (whole := out.full_tensor()).sin().sum().backward()
+        results = [whole.detach(), *(x.grad.full_tensor() for x in shards), bias.grad]
+        found["sharded", name] = str(list(out.placements)), results
+    torch.manual_seed(0)
+    ones = distribute_tensor(torch.ones(2, 2, 32, 32), mesh, [ALL, S1])
+    out = scaled_dot_product_attention(ones, ones, ones, dropout_p=0.5)
+    return found | {"sharded dropout": out.to_local()}
+
+
 def main(rank, folder):
     store = f"file://{folder}/store"
     dist.init_process_group("gloo", store, timedelta(seconds=60), WORLD, rank)
@@ -130,6 +165,7 @@ def main(rank, folder):
             ("work", x, order): work_of(order, CASES[x]) for x in ("causal", "window", "documents")
         }
         found["dropout", order] = with_dropout(order, rank)
+    found |= sharded_runs()
     torch.save(found, Path(folder, str(rank)))
     dist.destroy_process_group()
 

@@ -1,4 +1,4 @@
-"""Rings of 2 to 4 processes on gloo, against one process. They all run once, in ring_ranks.py."""
+"""Rings and DTensors over 2 to 4 processes, which run one_rank.py, against one process."""
 
 import os
 import subprocess
@@ -10,9 +10,9 @@ torch = pytest.importorskip("torch")
 
 from fmha_native.torch import attention  # noqa: E402
 
-from . import ring_ranks  # noqa: E402
-from .helpers import assert_near  # noqa: E402
-from .ring_ranks import CASES, GROUPS, ORDERS, WORLD, both_passes, problem, slice_of  # noqa: E402
+from . import one_rank  # noqa: E402
+from .helpers import TORCH_SDPA, assert_near  # noqa: E402
+from .one_rank import CASES, GROUPS, ORDERS, WORLD, both_passes, problem, slice_of  # noqa: E402
 
 orders = pytest.mark.parametrize("order", ORDERS)
 
@@ -22,7 +22,7 @@ def found(tmp_path_factory):
     """By rank."""
     folder = tmp_path_factory.mktemp("ring")
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    commands = ([sys.executable, ring_ranks.__file__, str(rank), folder] for rank in range(WORLD))
+    commands = ([sys.executable, one_rank.__file__, str(rank), folder] for rank in range(WORLD))
     processes = [subprocess.Popen(command, env=variables) for command in commands]
     assert [process.wait() for process in processes] == [0] * WORLD
     return [torch.load(folder / str(rank)) for rank in range(WORLD)]
@@ -69,11 +69,11 @@ def test_hidden_steps_are_neither_computed_nor_sent(found, name, order, calls, s
 @orders
 def test_dropout_has_one_mask_for_both_passes_and_none_twice(found, order):
     parts = [x["dropout", order] for x in found]
-    rows = torch.arange(ring_ranks.LENGTH).view(1, 1, -1)
+    rows = torch.arange(one_rank.LENGTH).view(1, 1, -1)
     places = torch.cat([slice_of(rows, rank, WORLD, order) for rank in range(WORLD)], 2).flatten()
     kept = torch.cat([part["kept"] for part in parts], 2)[:, :, places.argsort()]
     assert abs((kept > 0).double().mean() - 0.75) < 0.02
-    side = ring_ranks.LENGTH // WORLD // (1 + (order == "zigzag"))
+    side = one_rank.LENGTH // WORLD // (1 + (order == "zigzag"))
     tiles = (kept > 0).unfold(2, side, side).unfold(3, side, side).reshape(-1, side * side)
     assert len(tiles.unique(dim=0)) > 0.99 * len(tiles)
 
@@ -100,3 +100,19 @@ def test_dropout_has_one_mask_for_both_passes_and_none_twice(found, order):
 )
 def test_every_rank_hears_of_one_rank_s_mistake(found, name, words):
     assert all(words in of_rank[name] for of_rank in found)
+
+
+@pytest.mark.parametrize("name", one_rank.SHARDINGS)
+def test_dtensors_give_one_process_s_results(found, name):
+    leaves = *arrays, bias = one_rank.sharded_problem(name)
+    causal = torch.ones(6, 6).tril().log()
+    out = TORCH_SDPA(*arrays, bias + causal, enable_gqa=True)
+    expected = [out, *torch.autograd.grad(out.sin().sum(), leaves)]
+    for placements, results in (x["sharded", name] for x in found):
+        assert placements == str(one_rank.SHARDINGS[name][2])
+        torch.testing.assert_close(results, expected)
+
+
+def test_shards_have_dropout_masks_of_their_own_and_replicas_share_one(found):
+    parts = [x["sharded dropout"] for x in found]
+    assert [torch.equal(parts[0], x) for x in parts] == [True, False, True, False]
