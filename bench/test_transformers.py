@@ -54,8 +54,8 @@ def test_model(benchmark, name, batch):
 @pytest.mark.parametrize("step", ["prefill", "decode"])
 @torch.no_grad()
 def test_llama(benchmark, step):
-    """In the shapes of SmolLM2-135M, on two rows of 2,048 tokens, of which one is padded."""
-    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
+    """Six of the 30 layers of SmolLM2-135M, on two rows of 2,048 tokens, of which one is padded."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 6}
     config = transformers.LlamaConfig(**sizes, num_attention_heads=9, num_key_value_heads=3)
     ours, theirs = with_both_attentions(benchmark, config)
     mask = torch.arange(2048) >= torch.tensor([0, 700])[:, None]
