@@ -68,3 +68,28 @@ def test_backward(for_random_cases, option):
         backward_checks.assert_matches(oracle, gradients, case.layout, f"{target} on {case}")
 
     for_random_cases(check, share=0.05, needs={option}, op="attention_backward")
+
+
+@pytest.mark.parametrize("number", range(12))
+def test_long_rows_that_see_little(number, pytestconfig):
+    """Random cases are mostly too short and too dense for a task to step over blocks."""
+    rng = np.random.default_rng([pytestconfig.getoption("seed"), number])
+    rows, keys = (1, 5, 700)[number % 3], int(rng.integers(2000, 4000))
+    q, dout = rng.standard_normal((2, 2, rows, 8))
+    k, v = rng.standard_normal((2, 1 + number % 2, keys, 8))
+    height, width = int(rng.choice((64, 100, 512))), int(rng.choice(SIDES[1:]))
+    blocks = rng.random((2, -(-rows // height), -(-keys // width))) < width / 1000
+    options = {"mask": blocks, "mask_block": (height, width)}
+    dense = blocks.repeat(height, 1).repeat(width, 2)[:, :rows, :keys]
+    if number >= 6:
+        starts = rng.integers(-400, keys, (3, 4)).repeat(-(-rows // 3), 0)[:rows]
+        options["key_ranges"] = np.stack([starts, starts + 500], -1)
+        dense = dense & fm.masks.to_dense(options["key_ranges"], keys)
+
+    def both_passes(module, **options):
+        results = module.attention(q, k, v, **options, return_lse=True)
+        return results + module.attention_backward(dout, q, k, v, *results, **options)[:3]
+
+    expected = both_passes(fm.reference, mask=dense)
+    for actual, right in zip(both_passes(fm, **options, device="cpu"), expected, strict=True):
+        np.testing.assert_allclose(actual, right, rtol=1e-11, atol=1e-12)
