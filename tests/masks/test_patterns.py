@@ -160,6 +160,7 @@ BAD_CALLS = [
     (ValueError, lambda: masks.window(4, left=-1), "left is -1; expected 0 to"),
     (ValueError, lambda: masks.chunks(4, size=0), "size is 0; expected 1 to"),
     (ValueError, lambda: masks.prefix_lm(2, [4, 5], prefix=OF_THREE), "each of 2 sequences"),
+    (ValueError, lambda: masks.documents([[1, 2], [3]]), "lengths has rows of unequal length"),
     (ValueError, lambda: masks.documents([3, -1]), "lengths holds -1"),
     (ValueError, lambda: masks.documents([2**29] * 2), "the sum of lengths is 1073741824"),
     (ValueError, lambda: masks.segments(3), "ids has shape (); expected [S] or [B, S]"),

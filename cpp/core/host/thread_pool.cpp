@@ -133,12 +133,14 @@ class Pool {
     auto body = [&] {
       const int number = runtime.omp_get_thread_num();
       if (number > helpers) return;
-      if (number == 0) return job.work(0), wait_for_helpers(job);
       const ScopedFloatMode mode(kernel_float_mode);
+      if (number == 0) return job.work(0), wait_for_helpers(job);
       ++job.helpers;
       job.work(number);
       if (--job.helpers == 0) finished_.ring();
     };
+    // Threads that start here inherit this mode, and keep it for their own library's work.
+    const ScopedFloatMode mode(job.interruption->callers_mode());
     runtime.GOMP_parallel([](void* data) { (*static_cast<decltype(body)*>(data))(); }, &body, 0, 0);
   }
 

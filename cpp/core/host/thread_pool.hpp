@@ -18,6 +18,7 @@ class Interruption {
   // Cheap, and for any thread. Only the thread that made this object ever polls.
   bool check();
   bool happened() const { return happened_.load(std::memory_order_relaxed); }
+  FloatMode callers_mode() const { return callers_mode_; }
 
  private:
   bool (*poll_)();
@@ -28,7 +29,7 @@ class Interruption {
 };
 
 // See fmha_call::parallel_for. The caller is worker 0, and does all the work itself when no other
-// thread is free or can be started. Tasks must not throw.
+// thread is free or can be started. Tasks must not throw. `borrowed` needs an `interruption`.
 void parallel_for(int64_t count, int workers, fmha_task task, void* context,
                   Interruption* interruption = nullptr, const OpenMp* borrowed = nullptr);
 

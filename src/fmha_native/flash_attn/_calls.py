@@ -43,13 +43,14 @@ def call_of(
     **more: Any,
 ) -> Call:
     left, right = (integer(x) for x in pair("window_size", window_size, "(left, right)"))
+    cap = number("softcap", softcap)
     return Call(
         main_array("q", q),
         main_array("k", k),
         main_array("v", v),
         causal=bool(causal),
         scale=number("softmax_scale", softmax_scale),
-        softcap=number("softcap", softcap) or None,
+        softcap=None if cap is None or cap <= 0 else cap,
         align="bottom_right",
         layout="bshd",
         alibi_slopes=alibi_slopes,
@@ -65,16 +66,17 @@ def with_lse(call: Call) -> tuple[Tensor, Tensor]:
     return out, lse.masked_fill(lse == -torch.inf, torch.inf)
 
 
-def attend(
-    call: Call, dropout_p: float, deterministic: bool, return_attn_probs: bool, longest_k: int
-) -> Any:
+def training_fields(q: Tensor, dropout_p: float, deterministic: bool) -> dict[str, Any]:
     rate = number("dropout_p", dropout_p)
-    seed = drawn_seed(call.q) if rate > 0 else None
-    call = call._replace(dropout=rate, seed=seed, deterministic=bool(deterministic))
+    seed = drawn_seed(q) if rate > 0 else None
+    return {"dropout": rate, "seed": seed, "deterministic": bool(deterministic)}
+
+
+def attend(call: Call, return_attn_probs: bool, longest_k: int) -> Any:
     if not return_attn_probs:
         return results_of(call, return_lse=False)
     out, lse = with_lse(call)
-    return out, lse, _signed_weights(call, integer(longest_k)) if rate else out.new_empty(0)
+    return out, lse, _signed_weights(call, integer(longest_k)) if call.dropout else out.new_empty(0)
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ from ..torch import append
 from ..torch._arguments import integer
 from ..torch._interface import results_of
 from ._cache import lengths_before, pages_of, rotation_of, turned_apart
-from ._calls import BATCH, PACKED, attend, call_of, checked, unstacked, with_lse
+from ._calls import BATCH, PACKED, attend, call_of, checked, training_fields, unstacked, with_lse
 
 
 def flash_attn_func(
@@ -29,12 +29,13 @@ def flash_attn_func(
 ) -> Any:
     """Attention over `[batch, seqlen, heads, head_dim]`, aligned bottom right.
 
-    A side of -1 is unbounded, and a softcap of 0 is none. `return_attn_probs` gives
+    A side of -1 is unbounded, and a softcap of 0 or less is none. `return_attn_probs` gives
     `(out, lse, S_dmask)`, of which the last has elements only with dropout.
     """
     q, k, v = checked("q", q, BATCH), checked("k", k, BATCH), checked("v", v, BATCH)
-    call = call_of(q, k, v, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    return attend(call, dropout_p, deterministic, return_attn_probs, k.shape[1])
+    more = training_fields(q, dropout_p, deterministic)
+    call = call_of(q, k, v, softmax_scale, causal, window_size, softcap, alibi_slopes, **more)
+    return attend(call, return_attn_probs, k.shape[1])
 
 
 def flash_attn_qkvpacked_func(
@@ -108,8 +109,9 @@ def flash_attn_varlen_func(
         places["q_eff_lens"], places["kv_eff_lens"] = cu_seqlens_q.diff(), cu_seqlens_k.diff()
     axes = PACKED if block_table is None else BATCH
     q, k, v = checked("q", q, PACKED), checked("k", k, axes), checked("v", v, axes)
+    places.update(training_fields(q, dropout_p, deterministic))
     call = call_of(q, k, v, softmax_scale, causal, window_size, softcap, alibi_slopes, **places)
-    return attend(call, dropout_p, deterministic, return_attn_probs, max_seqlen_k)
+    return attend(call, return_attn_probs, max_seqlen_k)
 
 
 def flash_attn_varlen_qkvpacked_func(

@@ -15,7 +15,10 @@ MOST_RANGES = 16
 
 
 def integer_array(name: str, value: ArrayLike) -> NDArray[Any]:
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} has rows of unequal length; fill up the shorter ones") from None
     if array.dtype.kind in "iu":
         return array
     if array.size:

@@ -22,18 +22,28 @@ def main_array(name: str, tensor: Tensor) -> Tensor:
     return tensor if tensor.itemsize == 1 else autocast(tensor)
 
 
-def optional_array(value: Any) -> Tensor | None:
+def optional_array(value: Any, floats: torch.dtype = torch.float64) -> Tensor | None:
     """Lists and NumPy arrays stay on the host, where their values are checked."""
     if value is None or isinstance(value, Tensor):
         return value
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value.copy())  # which may be read-only, or run backwards
-    return torch.tensor(value, device="cpu")
+    if _holds_tensors(value):  # `torch.tensor` would cut them off from their gradients
+        items: list[Any] = [optional_array(item, floats) for item in value]
+        return torch.stack(items)
+    array = torch.tensor(value, device="cpu")
+    return torch.tensor(value, dtype=floats, device="cpu") if array.is_floating_point() else array
+
+
+def _holds_tensors(value: Any) -> bool:
+    return (
+        any(map(_holds_tensors, value)) if isinstance(value, _LISTS) else isinstance(value, Tensor)
+    )
 
 
 def array_or_number(name: str, value: Any) -> dict[str, Any]:
     if isinstance(value, _ARRAYS + _LISTS):
-        return {name: optional_array(value)}
+        return {name: optional_array(value, torch.float32)}  # as scales must be
     return {f"common_{name}": value}
 
 

@@ -71,6 +71,7 @@ def attention(
         raise TypeError(f"out_dtype is {out_dtype!r}; expected a torch.dtype")
     left, right = pair("window", window, "(left, right): for the last W keys write (W - 1, 0)")
     block = pair("mask_block", mask_block, "(rows, keys)")
+    rate = number("dropout", dropout)
     call = Call(
         main_array("q", q),
         main_array("k", k),
@@ -83,8 +84,8 @@ def attention(
         softcap=number("softcap", softcap),
         align=align,
         layout=layout,
-        dropout=number("dropout", dropout),
-        seed=seed_array(seed),
+        dropout=rate,
+        seed=drawn_seed(q) if rate > 0 and seed is None else seed_array(seed),
         key_ranges=optional_array(key_ranges),
         alibi_slopes=optional_array(alibi_slopes),
         q_eff_lens=optional_array(q_eff_lens),
@@ -105,8 +106,6 @@ def attention(
         named_device=device,
         named_kernel=kernel,
     )
-    if call.dropout > 0 and call.seed is None:
-        call = call._replace(seed=drawn_seed(q))
     return results_of(call, return_lse)
 
 
@@ -114,6 +113,8 @@ def results_of(call: Call, return_lse: bool) -> Any:
     if not return_lse:
         return refuse_lost_tangents(SHORTCUTS["_attention_in_full"](*call))
     out, lse = SHORTCUTS["_attention_with_lse"](*call)
+    if out.numel() == 0:  # that operator then checks nothing, as torch's own function does
+        out = SHORTCUTS["_attention_in_full"](*call)
     return refuse_lost_tangents(out), refuse_lost_tangents(lse)
 
 

@@ -36,7 +36,7 @@ SIGNATURES = {
 }
 OPTIONS = {
     "plain": {},
-    "causal": {"causal": True, "softmax_scale": 0.7},
+    "causal": {"causal": True, "softmax_scale": 0.7, "softcap": -1.0},
     "window": {"window_size": (2, 1), "softcap": 1.5},
     "left_side": {"window_size": (3, -1), "alibi_slopes": torch.tensor([0.5, 0.1, 0.3, 1.0])},
     "causal_window": {"window_size": (2, 4), "causal": True},
@@ -48,7 +48,7 @@ def scores_of(q, k, softmax_scale=None, causal=False, window_size=(-1, -1), soft
     """Of one sequence, as [head, row, key]."""
     k = k.repeat_interleave(q.shape[1] // k.shape[1], 1)
     scores = torch.einsum("ihd,jhd->hij", q, k) * (softmax_scale or q.shape[-1] ** -0.5)
-    scores = softcap * (scores / softcap).tanh() if softcap else scores
+    scores = softcap * (scores / softcap).tanh() if softcap > 0 else scores
     ahead = (torch.arange(len(k)) - torch.arange(len(k) - len(q), len(k))[:, None]).to(q.device)
     if "alibi_slopes" in more:
         scores = scores - more["alibi_slopes"].to(q)[:, None, None] * ahead.abs()

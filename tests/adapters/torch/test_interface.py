@@ -93,8 +93,22 @@ def test_a_kernel_and_a_device_may_be_named():
 def test_lists_and_numpy_arrays_serve_as_options(device):
     q, k, v = tensors(*[(2, 2, 6, 8)] * 3, device=device)
     mask = np.broadcast_to(np.arange(6)[::-1] > 0, (6, 6))
-    options = {"kv_eff_lens": [6, 4], "mask": mask, "alibi_slopes": (0.5, 1.0), "q_offset": [1, 0]}
+    options = {"kv_eff_lens": [6, 4], "mask": mask, "alibi_slopes": (0.3, 1.0), "q_offset": [1, 0]}
     assert_same(ft.attention(q, k, v, **options), fm.attention(q, k, v, **options))
+
+
+def test_a_list_of_scales_is_float32():
+    call = torch_call(CASES["int8"]) | {"v_scale": [[[0.1]], [[0.3]]]}
+    assert_same(ft.attention(**call), fm.attention(**call))
+
+
+def test_tensors_in_a_list_keep_their_gradients():
+    *arrays, sinks = tensors(*[(2, 5, 8)] * 3, (2,))
+
+    def gradient(form):
+        return torch.func.grad(lambda x: ft.attention(*arrays, sinks=form(x)).sum())(sinks)
+
+    assert_same(gradient(list), gradient(torch.clone))
 
 
 def test_dropout_without_a_seed_draws_from_torch(device):
@@ -115,6 +129,8 @@ def test_dropout_without_a_seed_draws_from_torch(device):
         ({"out_dtype": "float32"}, TypeError, "expected a torch.dtype"),
         ({"dropout": -0.1}, ValueError, "dropout is -0.1"),
         ({"dropout": 0.1, "seed": 2**64}, ValueError, "fit in 64 bits"),
+        ({"v": torch.ones(2, 5, 0).double(), "return_lse": True}, ValueError, "head dim"),
+        ({"q": torch.ones(2, 0, 4).double(), "return_lse": True}, ValueError, "head dim"),
         ({"kv_eff_lens": [9]}, ValueError, r"kv_eff_lens\[0\] is 9"),
         ({"k": np.ones((2, 5, 8))}, TypeError, "k is of type ndarray"),
     ],

@@ -20,7 +20,7 @@ SET_UP = """
 def test_whose_threads_run_each_call():
     code = """
     fm.set_num_threads(4)
-    tiny = torch.full((2**20,), 1e-40)
+    tiny = torch.from_numpy(np.full(2**20, 1e-40, np.float32))  # which starts no thread
     borrowed = fm.attention(tensor, tensor, tensor, device="cpu").numpy()
     print(ours(), bool((tiny * 2).all()))  # so its threads keep their subnormals
     fm.set_num_threads(2)
