@@ -69,7 +69,8 @@ class _Torch(Kind):
         return super().exchange_api(array_type) if is_plain else None
 
     def threaded_module(self) -> str | None:
-        return sys.modules["torch._C"].__file__
+        path: str | None = sys.modules["torch"]._C.__file__
+        return path
 
     def exportable(self, array: Any, written: bool) -> Any:
         if array.is_neg():  # DLPack would drop the sign
