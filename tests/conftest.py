@@ -48,6 +48,19 @@ def _no_interpreted_kernel_faulted():
 
 
 @pytest.fixture
+def slow_on_each_cpu_kernel(target, request, pytestconfig):
+    """Without --long, the large form of such a test runs on the CPU's own choice alone."""
+    is_large = request.node.get_closest_marker("large")
+    if (
+        is_large
+        and target.platform == "cpu"
+        and target.kernel
+        and not pytestconfig.getoption("long")
+    ):
+        pytest.skip("needs --long, or the library's own choice")
+
+
+@pytest.fixture
 def restored_threads():
     import fmha_native as fm
 

@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import pytest
 from support.targets import Target
 
+HERE = Path(__file__).parent
 
-def targets_of(request):
-    return [x for x in request.node.callspec.params.values() if isinstance(x, Target)]
+
+def targets_of(item):
+    return [x for x in item.callspec.params.values() if isinstance(x, Target)]
 
 
 @pytest.fixture
@@ -13,12 +17,15 @@ def backward(attention_backward_target):
 
 @pytest.fixture
 def torch(request):
-    if any(target.held != "all_gpu" for target in targets_of(request)):
+    if any(target.held != "all_gpu" for target in targets_of(request.node)):
         pytest.skip("for kernels with all their arrays on the GPU")
     return pytest.importorskip("torch")
 
 
-@pytest.fixture(autouse=True)
-def _only_cuda(request):
-    if any(target.platform != "cuda" for target in targets_of(request)):
-        pytest.skip("for CUDA kernels")
+def pytest_collection_modifyitems(items):
+    """These tests are for CUDA kernels, and skipping the thousands of other targets is slow."""
+    items[:] = [
+        item
+        for item in items
+        if not item.path.is_relative_to(HERE) or all(t.platform == "cuda" for t in targets_of(item))
+    ]

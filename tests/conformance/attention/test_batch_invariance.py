@@ -52,6 +52,7 @@ def test_a_few_short_sequences(target, random):
 
 @pytest.mark.large
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.usefixtures("slow_on_each_cpu_kernel")
 def test_random_batches(target, random, kind):
     assert not differences(target, random, BASE.but(**KINDS[kind]))
 

@@ -32,6 +32,7 @@ def test_a_lone_value_comes_back_exactly(target, dtype, rows):
 
 @pytest.mark.parametrize("rows", [1, 20], ids=["decode", "prefill"])
 @pytest.mark.parametrize("keys", [2000, pytest.param(131072, marks=pytest.mark.large)])
+@pytest.mark.usefixtures("slow_on_each_cpu_kernel")
 def test_a_needle_is_found(target, rows, keys):
     """One early key has a little more weight than all the others together."""
     case = in_eight_bits(target, Case((rows,), (keys,), (1, 1), spread=0.1), None, "float8_e4m3fn")
