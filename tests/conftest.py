@@ -102,5 +102,6 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("small"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("large")])
-        items[:] = [item for item in items if not item.get_closest_marker("large")]
+        from support.selection import deselect
+
+        deselect(config, items, lambda item: item.get_closest_marker("large"))

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from support.selection import deselect
 from support.targets import Target
 
 HERE = Path(__file__).parent
@@ -22,10 +23,10 @@ def torch(request):
     return pytest.importorskip("torch")
 
 
-def pytest_collection_modifyitems(items):
+def is_for_another_platform(item):
+    return item.path.is_relative_to(HERE) and any(t.platform != "cuda" for t in targets_of(item))
+
+
+def pytest_collection_modifyitems(config, items):
     """These tests are for CUDA kernels, and skipping the thousands of other targets is slow."""
-    items[:] = [
-        item
-        for item in items
-        if not item.path.is_relative_to(HERE) or all(t.platform == "cuda" for t in targets_of(item))
-    ]
+    deselect(config, items, is_for_another_platform)

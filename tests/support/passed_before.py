@@ -6,6 +6,8 @@ first, whether it was skipped or did not even exist, so no list of such tests ha
 
 from pathlib import Path
 
+from .selection import deselect
+
 
 class PassedBefore:
     def __init__(self, path):
@@ -13,8 +15,7 @@ class PassedBefore:
         self.passed = set(self.path.read_text().splitlines()) if self.path.exists() else set()
 
     def pytest_collection_modifyitems(self, config, items):
-        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in self.passed])
-        items[:] = [item for item in items if item.nodeid not in self.passed]
+        deselect(config, items, lambda item: item.nodeid in self.passed)
 
     def pytest_runtest_logreport(self, report):
         if report.failed:  # perhaps in its teardown
