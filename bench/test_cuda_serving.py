@@ -84,6 +84,19 @@ def test_batch_invariant(benchmark, batch):
     race(benchmark, call, batch.flops, Yardstick("usual", partial(fm.attention, **usual)))
 
 
+@pytest.mark.parametrize("case", ["fp8_prefill", "fp8_latent_cache"])
+def test_batch_invariant_that_the_usual_kernel_declines(benchmark, case):
+    if case == "fp8_prefill":
+        usual = {name: normal(4, 16, 4096, 128).to(torch.float8_e4m3fn) for name in "qkv"}
+    else:
+        cache = normal(128, 1, 4096, 576).to(torch.float8_e4m3fn)
+        usual = {"q": normal(128, 16, 1, 576), "k": cache, "v": cache[..., :512]}
+    call = usual | {"batch_invariant": True}
+    check_last_rows(fm.attention(**call), usual)
+    flops = 2 * usual["q"][..., 0].numel() * 4096 * (usual["k"].shape[3] + usual["v"].shape[3])
+    race(benchmark, call, flops, Yardstick("usual", partial(fm.attention, **usual)))
+
+
 def test_a_thousand_sequences_keep_their_bits():
     case = Case((), (), (8, 2), (128, 128), "bfloat16", batch_invariant=True)
     attend = partial(fm.attention, device="cuda")

@@ -1,15 +1,17 @@
 """Uneven batches, whose splits and order the GPU decides, and the choice of kernel for them."""
 
+from functools import partial
 from random import Random
 
 import numpy as np
 import pytest
 from support.attention.cases import Case
 from support.attention.checks import run_case
-from support.attention.fitting import check_changed, check_or_skip, habits
+from support.attention.fitting import accepted_form, check_changed, check_or_skip, habits
 from support.checks import assert_same_bits
 
 import fmha_native as fm
+from fmha_native._check.cases import invariance
 
 pytestmark = pytest.mark.large
 
@@ -61,6 +63,15 @@ def test_uneven_batch(scheduled, name):
         pytest.skip("float32 would be narrower")
     case, out, _ = check_or_skip(scheduled, CASES[name])
     assert_same_bits(run_case(scheduled, case)[0], out, "out differs in a second call")
+
+
+def test_invariant_splits_of_few_rows_and_of_many_all_find_memory(scheduled):
+    """In so large a group the decodes are split more often, and the prefill has more tokens."""
+    if "batch_invariant" not in scheduled.features:
+        pytest.skip("it does not list batch_invariant")
+    case = Case((1,) * 6 + (8,), (8300,) * 7, (48, 1), batch_invariant=True, **PACKED)
+    case = accepted_form(scheduled, case)
+    assert not invariance.differences(partial(scheduled.run, fm.attention), case, [case])
 
 
 def test_a_short_prefill_beside_very_many_long_decodes(scheduled, torch):

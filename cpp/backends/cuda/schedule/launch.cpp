@@ -80,14 +80,18 @@ Crew Launch::crew_of(Staffing staffing, int64_t longest) const {
   Crew crew{staffing, Divisor::of(staffing.tile_rows),
             std::max(staffing.tile_rows / staffing.group, 1), 0, 0};
   const int64_t heads = a_.q.shape[1], row_bytes = 4 * a_.out.shape[3] + 8;
-  const int64_t rows = std::min(a_.sequences * longest, a_.q.shape[0] * a_.q.shape[2]) * heads;
+  const auto rows_of = [&](int64_t tokens) {
+    return std::min(a_.sequences * tokens, a_.q.shape[0] * a_.q.shape[2]) * heads;
+  };
   if (params_.is_invariant) {
     crew.most_splits = std::min(
         clamp_to(kInvariantStreams / a_.k.shape[1], kFewestInvariantSplits, kMostInvariantSplits),
         kInvariantBytesOfToken / (heads * row_bytes));
     const int64_t splits = invariant_splits(crew, 1, a_.max_kv_len);
-    if (splits > 1) {
-      crew.most_partials = std::min(rows * splits, a_.sequences * heads * 2 * crew.most_splits);
+    // Both crews draw on the larger of their amounts, so each counts the other's rows too.
+    if (splits > 1 && longest > 0) {
+      crew.most_partials =
+          std::min(rows_of(a_.max_q_len) * splits, a_.sequences * heads * 2 * crew.most_splits);
     }
     return crew;
   }
@@ -100,8 +104,8 @@ Crew Launch::crew_of(Staffing staffing, int64_t longest) const {
       fills_card ? 1 : clamp_to(a_.max_kv_len >> crew.least_keys_log2, 1, kMostSplits);
   if (crew.most_splits > 1) {
     crew.most_partials =
-        std::min({rows * crew.most_splits, kSplitJobsPerWorker * crew.workers * tile_rows,
-                  kMostPartialBytes / row_bytes});
+        std::min({rows_of(longest) * crew.most_splits,
+                  kSplitJobsPerWorker * crew.workers * tile_rows, kMostPartialBytes / row_bytes});
   }
   return crew;
 }
