@@ -69,7 +69,7 @@ def test_invariant_splits_of_few_rows_and_of_many_all_find_memory(scheduled):
     """In so large a group the decodes are split more often, and the prefill has more tokens."""
     if "batch_invariant" not in scheduled.features:
         pytest.skip("it does not list batch_invariant")
-    case = Case((1,) * 6 + (8,), (8300,) * 7, (48, 1), batch_invariant=True, **PACKED)
+    case = Case((1,) * 6 + (8,), (8300,) * 7, (48, 1), group=True, batch_invariant=True)
     case = accepted_form(scheduled, case)
     assert not invariance.differences(partial(scheduled.run, fm.attention), case, [case])
 
@@ -156,4 +156,7 @@ def test_hopper_s_choices(target, torch):
     cache, x = empty(128, 1, 4096, 576), empty(4, 16, 4096, 128, dtype=torch.float8_e4m3fn)
     assert "latent" in fm.explain(empty(128, 16, 1, 576), cache, cache[..., :512]).kernel.name
     assert "latent" not in fm.explain(empty(128, 16, 1, 576), cache, cache[..., 64:]).kernel.name
+    for values, family in (cache[..., :512], "latent"), (cache[..., 64:], "decode"):
+        choice = fm.explain(empty(128, 16, 1, 576), cache, values, batch_invariant=True)
+        assert family in choice.kernel.name
     assert fm.explain(x, x, x).kernel.name == "sm90_fp8_d128_192x128x64_serving"

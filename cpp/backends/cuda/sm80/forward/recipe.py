@@ -158,6 +158,9 @@ def attention(
         scheduled=serving,
     )
     attend = function(instance, arch, form)
+    functions = (*PLAN_AND_JOIN, attend) if serving else (attend, combine(dtype))
+    if serving and rows > DECODE_ROWS:
+        functions += (scheduled_decode(instance, arch, dim, dim_v, narrow),)
     features = PLAIN_FEATURES + OPTIONS * form.options + ("DROPOUT",) * form.dropout
     features += narrow_features(dtype) if narrow else ("WIDE_OUT",) * form.options
     return Kernel(
@@ -170,9 +173,7 @@ def attention(
         head_dim_v=dim_v,
         tile=(rows, keys, dim),
         pipeline="qr" if form.stages == 1 else "qr_async",
-        functions=(*PLAN_AND_JOIN, attend, scheduled_decode(instance, arch, dim, dim_v, narrow))
-        if serving
-        else (attend, combine(dtype)),
+        functions=functions,
         features=features + ("BATCH_INVARIANT",) * serving,
         variant="serving" * serving,
     )
@@ -196,7 +197,7 @@ def decode(instance: Instance, arch: str) -> Kernel:
         raise instance.error("tile", "a decode tile is 16 rows by {} or {} keys".format(*keys))
     kernel = attention(instance, arch, "decode", default_tile=(16, keys[0]), options=True)
     # Its stores are too narrow to use the bus well, but they are few.
-    return replace(kernel, writes_to_host=True)
+    return replace(kernel, writes_to_host=not instance["serving"])
 
 
 RECIPES = [
@@ -206,6 +207,6 @@ RECIPES = [
         op="attention",
         kernel=decode,
         refuses=("dropout",),
-        special_forms=("narrow",),
+        special_forms=("narrow", "serving"),
     ),
 ]

@@ -10,7 +10,9 @@ Pace scheduled_pace(const fmha_kernel* kernel, const Outline& o, float rows) {
 }
 
 float estimate(const fmha_kernel* kernel, const Outline& o) {
-  return schedule::estimate(o, split_kv::estimate(kernel, o, scheduled_pace));
+  const float time = split_kv::estimate(kernel, o, scheduled_pace);
+  // One that has only a decode tile must not take uneven prefills from the taller kernels.
+  return has_function(kernel, schedule::kAttendToFew) ? schedule::estimate(o, time) : 2 * time;
 }
 
 }  // namespace
