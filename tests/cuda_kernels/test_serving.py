@@ -69,8 +69,8 @@ def test_invariant_splits_of_few_rows_and_of_many_all_find_memory(scheduled):
     """In so large a group the decodes are split more often, and the prefill has more tokens."""
     if "batch_invariant" not in scheduled.features:
         pytest.skip("it does not list batch_invariant")
-    case = Case((1,) * 6 + (8,), (8300,) * 7, (48, 1), group=True, batch_invariant=True)
-    case = accepted_form(scheduled, case)
+    case = Case((1,) * 6 + (8,), (8300,) * 7, (48, 1), group=True, page_size=16)
+    case = accepted_form(scheduled, case.but(batch_invariant=True))
     assert not invariance.differences(partial(scheduled.run, fm.attention), case, [case])
 
 
