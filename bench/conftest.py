@@ -14,7 +14,7 @@ from regression import (  # noqa: F401  (hooks)
 
 # The default choice is measured, unless a tuning file is named.
 os.environ.setdefault("FMHA_NATIVE_TUNING", os.devnull)
-pytest.register_assert_rewrite("harness", "training")
+pytest.register_assert_rewrite("harness", "sparse_masks", "training")
 RECORDS = pytest.StashKey[dict]()
 
 

@@ -3,67 +3,16 @@
 Our times include building the ranges. FlexAttention's leave out its mask and its compiling.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pytest
 from harness import Yardstick, measure
+from sparse_masks import BLOCK, Sparse, blocks, check, documents, flops_of, leading_and_window, neighbourhood, tree
 from workloads import Workload
 
 import fmha_native as fm
 from fmha_native import masks
-from fmha_native._bench.accuracy import Oracle
-
-BLOCK = 128
-
-
-@dataclass(frozen=True)
-class Sparse:
-    """One mask, as a function of the length that gives our options."""
-
-    name: str
-    options: Callable
-    shape: tuple = (1, 4, 4, 8192, 8192, 128)
-
-    def __str__(self):
-        return self.name
-
-    def visible(self, rows):
-        """The dense mask of some rows."""
-        queries, keys = self.shape[3:5]
-        options = self.options(keys)
-        if "mask" in options:
-            height, width = options["mask_block"]
-            return options["mask"][np.arange(queries)[rows] // height].repeat(width, 1)[:, :keys]
-        return masks.to_dense(options["key_ranges"][rows], keys) & (
-            np.arange(keys) <= np.arange(keys - queries, keys)[rows, None]
-            if options.get("causal")
-            else True
-        )
-
-
-def documents(count, length):
-    cuts = np.sort(np.random.default_rng(0).choice(length, count - 1, replace=False))
-    lengths = np.diff(cuts, prepend=0, append=length)
-    return {"key_ranges": masks.documents(lengths), "causal": True}
-
-
-def leading_and_window(leading, left, length, queries=None):
-    ranges = masks.leading_and_window(queries or length, length, leading=leading, left=left)
-    return {"key_ranges": ranges}
-
-
-def blocks(share, size, length, rows=None):
-    count = -(-length // size)
-    order = np.random.default_rng(0).random((rows or count, count)).argsort(axis=1)
-    return {"mask": order < round(share * count), "mask_block": (size, size)}
-
-
-def neighbourhood(width, size, length):
-    return {"key_ranges": masks.neighbourhood((length // width, width), size)}
-
 
 WHOLE_TILES = [
     Sparse("documents", partial(documents, 6)),
@@ -90,18 +39,6 @@ def arrays_of(benchmark, shape, dtype):
 
 def attend(sparse, q, k, v, **more):
     return fm.attention(q, k, v, **sparse.options(k.shape[2]), **more, device="cpu")
-
-
-def check(sparse, q, k, v, out):
-    rows = np.s_[:: max(q.shape[2] // 50, 1)]
-    oracle = Oracle(q[-1, -1, rows], k[-1, -1], v[-1, -1], mask=sparse.visible(rows))
-    verdict = oracle.judge(out[-1, -1, rows])
-    assert verdict.passed, f"{sparse}: error {verdict}"
-
-
-def flops_of(sparse):
-    batch, heads, *_, dim = sparse.shape
-    return 4 * dim * batch * heads * int(sparse.visible(np.s_[:]).sum())
 
 
 def dense_like(sparse):
@@ -196,14 +133,12 @@ def test_decode(benchmark, sparse):
 @dtypes
 def test_tree_of_drafts(benchmark, dtype):
     drafts, keys = 64, 32768
-    parents = (np.arange(drafts) - 1) // 3
-    options = lambda keys: {"key_ranges": masks.tree(parents, cached=keys - drafts)}  # noqa: E731
-    sparse = Sparse("tree", options, (1, 8, 2, drafts, keys, 128))
+    sparse = Sparse("tree", partial(tree, drafts), (1, 8, 2, drafts, keys, 128))
     arrays = arrays_of(benchmark, sparse.shape, dtype)
     run = partial(attend, sparse, *arrays)
     check(sparse, *arrays, run())
     ruler = Yardstick("causal", partial(fm.attention, *arrays, causal=True, device="cpu"))
-    kernel = fm.explain(*arrays, **options(keys), device="cpu").kernel.name
+    kernel = fm.explain(*arrays, **sparse.options(keys), device="cpu").kernel.name
     measure(benchmark, run, kernel=kernel, flops=flops_of(sparse), rivals=lambda: ({}, [ruler]))
 
 

@@ -57,14 +57,19 @@ def drifting(dtype, keys, drift, hidden):
     q, k, v = (x.copy() for x in problem(dtype, 5, keys, "offset"))
     q[..., 0], k[..., 0] = DIM**0.5 * np.linspace(0, 1, 5), np.linspace(0, drift, keys)
     v[..., 1] = np.linspace(-50, 50, keys)
-    options = {"mask": np.arange(keys) >= np.arange(5)[:, None] * keys // 5} if hidden else {}
+    ranges = np.array([[[100, keys // 8], [i * keys // 9 + keys // 4, keys]] for i in range(5)])
+    options = {
+        None: {},
+        "mask": {"mask": np.arange(keys) >= np.arange(5)[:, None] * keys // 5},
+        "ranges": {"key_ranges": ranges},
+    }[hidden]
     return (q, k, v), options, Oracle(q, k, v, **options)
 
 
 @pytest.mark.parametrize(
     ("chains", "more_keys", "drift", "hidden"),
-    [(1, 0, 0, False), (1, 1, 0, False), (1, 200, 12, False), (2, 1, -12, False), (8, 0, 0, False)]
-    + [(4, 300, 30, hidden) for hidden in (False, True)],
+    [(1, 0, 0, None), (1, 1, 0, None), (1, 200, 12, None), (2, 1, -12, None), (8, 0, 0, None)]
+    + [(4, 300, 30, hidden) for hidden in (None, "mask", "ranges")],
 )
 def test_chains_join(target, chains, more_keys, drift, hidden):
     """Scores that drift move the reference between chains, and a mask hides some chains whole."""

@@ -29,6 +29,8 @@ CASES = {
     "offsets_alibi": UNEVEN.but(q_offset=(2500, -9, 50, 0, 0), alibi="bh", sinks=True),
     "splits_hidden_by_mask": UNEVEN.but(mask="bk", blocky=True, padding=(0, 4)),
     "splits_hidden_by_bias": UNEVEN.but(bias="hk", bias_hides=True, blocky=True, sinks=True),
+    "ranges": UNEVEN.but(ranges="bhq", range_count=3, blocky=True, page_size=16),
+    "blocks": UNEVEN.but(mask="bk", mask_block=(1, 128), window=(1900, 0), sinks=True),
     "score_options": UNEVEN.but(alibi="bh", softcap=4.0, causal=True),
     "packed": UNEVEN.but(group=True, margins=(2, 3), padding=(1, 2), max_seqlen_q=False),
     "one_long_query_among_short": Case((1, 150, 1, 2), (900, 800, 5, 1300), (2, 1), group=True),

@@ -27,6 +27,14 @@ CASES = {
     "offsets_alibi": Case((70, 9), (90, 150), q_offset=(0, 5), alibi="h", sinks=True),
     "mixed": Case((1, 150, 3, 1), (2500, 1300, 900, 5), page_size=16, group=True, causal=True),
     "invariant": Case((1, 150, 3), (2500, 1300, 4900), group=True, batch_invariant=True),
+    "ranges": Case((200, 9, 40), (290, 150, 3), ranges="bhq", range_count=2, padding=(1, 1)),
+    "ranges_group": Case(
+        (300, 9, 150, 70), (400, 130, 3, 700), group=True, max_seqlen_q=False, ranges="q"
+    ),
+    "ranges_split": Case((1, 3, 1), (1900, 150, 3), page_size=16, ranges="bq", range_count=2),
+    "blocks_group": Case(
+        (300, 9, 150), (400, 130, 3), group=True, mask="bqk", mask_block=(70, 130), causal=True
+    ),
     "offsets_split": Case(
         (1, 1, 1), (1900, 150, 3), q_offset=(900, 5, 0), causal=True, page_size=16
     ),

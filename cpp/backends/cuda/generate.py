@@ -136,7 +136,8 @@ def table(rows: Sequence[Row], functions: Iterable[Function], arch: str) -> Iter
     yield '#include "host/kernels.hpp"'
     yield "namespace fmha::cuda {"
     for f in functions:
-        yield f"FMHA_EMBED({f.name}, {f.threads}, {f.resident_blocks}, {f.shared_bytes});"
+        sparse = f"&function_{f.sparse_form.name}" if f.sparse_form else "nullptr"
+        yield f"FMHA_EMBED({f.name}, {f.threads}, {f.resident_blocks}, {f.shared_bytes}, {sparse});"
     for host in dict.fromkeys(row.host for row in rows):
         yield f"namespace {host} {{ RateKernel rate; LaunchKernel launch; }}"
     for row in rows:
@@ -152,7 +153,8 @@ def table(rows: Sequence[Row], functions: Iterable[Function], arch: str) -> Iter
 
 def generate(instances: Sequence[Instance], arch: str) -> dict[str, str]:
     rows = listed_rows(instances, arch) + built_in_rows(arch)
-    functions = {f.name: f for row in rows for f in row.kernel.functions}
+    listed = [f for row in rows for f in row.kernel.functions]
+    functions = {f.name: f for first in listed for f in (first.sparse_form, first) if f}
     return {
         **{f"{name}.cu": device_source(function) for name, function in functions.items()},
         "kernels.cpp": "\n".join(table(rows, functions.values(), arch)),

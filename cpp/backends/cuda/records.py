@@ -35,6 +35,8 @@ class Function:
     threads: int  # in a block, at most
     resident_blocks: int = 0  # that must fit on a multiprocessor; 0 leaves it to the compiler
     shared_bytes: int = 0  # dynamic
+    # Takes its place where there is a chart, whose code would slow other calls.
+    sparse_form: "Function | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +93,7 @@ def attention_dtypes(dtype: str, wide_out: bool = False) -> dict[str, Sequence[s
         **dict.fromkeys(scales, ("FLOAT32",)),
         "out": (out, "FLOAT32") if wide_out else (out,),
         **dict.fromkeys(("bias", "alibi_slopes", "sinks"), FLOATS),
-        **dict.fromkeys(indices, INDICES),
+        **dict.fromkeys((*indices, "key_ranges"), INDICES),
         "seed": ("INT64", "UINT64"),
         "mask": ("BOOL", *integers),
         "lse": ("FLOAT64" if dtype == "fp64" else "FLOAT32",),

@@ -210,6 +210,7 @@ def _tiles(target):
         "tiles_block_mask": several.but(mask="hqk", blocky=True),
         "tiles_block_bias": several.but(bias="hqk", bias_hides=True, blocky=True),
         "tiles_everything": everything(target, several),
+        "tiles_everything_but_ranges": everything(target, several).but(ranges=None),
     }
 
 

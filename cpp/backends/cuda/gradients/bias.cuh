@@ -105,8 +105,8 @@ class BiasGradient {
     const Sequence& sequence = term.sequence;
     const int row = term.row + Products::thread_row(), key = term.key + Products::thread_key();
     const RowTerms<Real, Places, N> terms(pass, sequence, term.head, row);
-    const Weights<Precision, Places, N, Variant{.options = true}> weights(p, sequence, term.head,
-                                                                          row, key);
+    const Weights<Precision, Places, N, Variant{.options = true, .sparse = true}> weights(
+        p, sequence, term.head, row, key, p.is_sparse);
     Real s[N] = {}, dp[N] = {}, unused[N] = {};
     Products::multiply(pass, term, s, dp, memory);
     weights.find_factors(dp, terms.delta());

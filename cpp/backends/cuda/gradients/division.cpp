@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "device/chains.hpp"
+#include "sparse/launch.hpp"
 
 namespace fmha::cuda::gradients {
 namespace {
@@ -97,14 +98,21 @@ Sweep divide_sweep(const Pass& pass, const SweepShape& shape, int64_t blocks) {
   const int64_t steps_per_part = cuts > 1 ? ceil_div(load.steps, cuts) : steps_in(others);
 
   sweep.step_shift = std::countr_zero(unsigned(shape.step_size));
-  sweep.parts = Divisor::of(ceil_div(steps_in(others), steps_per_part));
+  sweep.parts = Divisor::of(p.is_sparse ? 1 : ceil_div(steps_in(others), steps_per_part));
   sweep.slices = Divisor::of(shape.slices);
   sweep.heads = Divisor::of(heads);
   sweep.members = Divisor::of(members);
   sweep.steps_per_part = Divisor::of(steps_per_part);
   sweep.jobs = wholes * sweep.parts.value;
   sweep.tiles = Divisor::of(sweep.own.per_sequence ? sweep.own.per_sequence : sweep.own.count);
-  order_tickets(load, blocks, sweep);
+  if (!p.is_sparse) {
+    order_tickets(load, blocks, sweep);
+    return sweep;
+  }
+  sweep.roster.planes = sparse::differs_by_head(p) ? heads : 1;
+  sweep.roster.streams = sweep.jobs / sweep.tiles.value;
+  sweep.roster.most_steps = steps_per_part;
+  sweep.roster.spacing = shape.dq_channels ? load.steps_behind * blocks : 0;
   return sweep;
 }
 

@@ -1,10 +1,12 @@
 """What the recipes of backward kernels have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from manifest import Instance
 from records import DTYPES, ELEMENTS, FLOATS, Function, attention_dtypes, initialiser
+from sparse.functions import MASKS, SURVEY_THREADS
 
 FEATURES = (
     *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET"),
@@ -19,6 +21,7 @@ class Variant(NamedTuple):
 
     options: bool
     dropout: bool
+    sparse: bool = False
 
     @classmethod
     def of(cls, instance: Instance) -> "Variant":
@@ -27,11 +30,20 @@ class Variant(NamedTuple):
 
     @property
     def features(self) -> tuple[str, ...]:
-        return FEATURES + OPTIONS * self.options + ("DROPOUT",) * any(self)
+        features = FEATURES + OPTIONS * self.options + ("DROPOUT",) * (self.options or self.dropout)
+        if self.dropout:
+            return features
+        # FMHA_MASK comes with FMHA_MASK_BLOCK, so a kernel without options declines a dense one.
+        return tuple(dict.fromkeys(features + MASKS))
+
+    def sweep(self, build: Callable[["Variant"], Function]) -> Function:
+        """With its sparse form, if it has one."""
+        sparse_form = None if self.dropout else build(self._replace(sparse=True))
+        return replace(build(self), sparse_form=sparse_form)
 
     @property
     def suffix(self) -> str:
-        return "_options" * self.options + "_dropout" * self.dropout
+        return "_options" * self.options + "_dropout" * self.dropout + "_sparse" * self.sparse
 
     def __str__(self) -> str:
         return initialiser(**self._asdict())
@@ -59,7 +71,16 @@ def functions(dtype: str, bias: Function, *sweeps: Function) -> tuple[Function, 
     )
     sum_sinks = Function(name="sum_sinks", header=header, body="gradients::SumSinks", threads=256)
     clear = Function(name="clear_unseen", header=header, body="gradients::ClearUnseen", threads=256)
-    return prepare, sum_sinks, clear, bias, *sweeps
+    tally, enrol = (
+        Function(
+            name=f"{body.lower()}_steps",
+            header="gradients/tally.cuh",
+            body=f"gradients::{body}",
+            threads=SURVEY_THREADS,
+        )
+        for body in ("Tally", "Enrol")
+    )
+    return prepare, sum_sinks, clear, bias, tally, enrol, *sweeps
 
 
 def tensor_core_bias(dtype: str) -> Function:

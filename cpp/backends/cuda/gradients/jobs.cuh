@@ -117,18 +117,13 @@ FMHA_DEVICE Ticket read_ticket(const Sweep& sweep, uint32_t number) {
   return {stream, sweep.tiles.remainder(round), round < 0 || stream >= sweep.early_streams};
 }
 
-// Under a causal mask the first keys and the last rows have the most steps, and come first.
+// Fills in all but the steps. `whole` numbers the streams of one part.
 template <Tokens kOwn>
-FMHA_DEVICE void find_job(const Problem& p, const Sweep& sweep, uint32_t ticket, Job& job) {
+FMHA_DEVICE void place_job(const Problem& p, const Sweep& sweep, uint32_t whole, int tile,
+                           Job& job) {
   const Tiling& own = sweep.own;
-  const auto [stream, order, is_blank] = read_ticket(sweep, ticket);
-  job.exists = false;
-  if (is_blank) return;
-  const uint32_t whole = sweep.parts.quotient(stream), heads = sweep.slices.quotient(whole);
-  const int tiles = sweep.tiles.value;
-  int tile = kOwn == Tokens::kKeys ? order : tiles - 1 - order;
-
-  job.place = whole * tiles + tile;
+  const uint32_t heads = sweep.slices.quotient(whole);
+  job.place = whole * sweep.tiles.value + tile;
   job.slice = sweep.slices.remainder(whole);
   job.head = sweep.heads.remainder(heads);
   const Holder holder = own.per_sequence ? Holder{int(sweep.heads.quotient(heads)), true}
@@ -139,19 +134,18 @@ FMHA_DEVICE void find_job(const Problem& p, const Sweep& sweep, uint32_t ticket,
   job.first = tile << own.shift;
   job.exists =
       holder.has_first_tile && tile >= 0 && tile < (stored.length + own.size() - 1) >> own.shift;
-  if (job.exists) {
-    const Keys others = other_tokens<kOwn>(p, job.sequence, job.first, own.size());
-    take_part(sweep, others, sweep.parts.remainder(stream), job);
-  }
 }
 
-// For a block that does one job. The whole block calls this, with `job` in shared memory.
-FMHA_DEVICE void claim_keys(const SweepParams& params, Job& job) {
-  if (threadIdx.x == 0) {
-    const Sweep& sweep = params.sweep;
-    find_job<Tokens::kKeys>(params.pass.problem, sweep, atomicAdd(sweep.tickets, 1), job);
+template <Tokens kOwn>
+FMHA_DEVICE void find_job(const Problem& p, const Sweep& sweep, uint32_t ticket, Job& job) {
+  const auto [stream, order, is_blank] = read_ticket(sweep, ticket);
+  job.exists = false;
+  if (is_blank) return;
+  place_job<kOwn>(p, sweep, sweep.parts.quotient(stream), sweep.tile_in_order(order), job);
+  if (job.exists) {
+    const Keys others = other_tokens<kOwn>(p, job.sequence, job.first, sweep.own.size());
+    take_part(sweep, others, sweep.parts.remainder(stream), job);
   }
-  __syncthreads();
 }
 
 // The end of a job, for one of a warp's sums, which lie as a Baton's do. True if they are now
@@ -169,6 +163,7 @@ struct RowStep {
   int place;  // of these rows' terms
   Turn turn;  // among the tiles of keys that add to these rows' dq
   bool has_edge;
+  bool is_broken;  // by ranges or blocks
 
   RowStep() = default;
 
@@ -182,6 +177,7 @@ struct RowStep {
     turn = {(job.first >> sweep.own.shift) - (keys.begin >> sweep.own.shift),
             keys.end - job.first <= sweep.own.size()};
     has_edge = sequence.has_edge(pass.problem, row, rows, job.first, sweep.own.size());
+    is_broken = false;
   }
 };
 

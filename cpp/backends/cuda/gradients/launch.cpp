@@ -1,12 +1,14 @@
 #include "gradients/launch.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numbers>
 #include <utility>
 #include <vector>
 
 #include "device/chains.hpp"
 #include "gradients/division.hpp"
+#include "sparse/launch.hpp"
 
 namespace fmha::cuda::gradients {
 namespace {
@@ -16,9 +18,10 @@ class Workspace {
  public:
   explicit Workspace(fmha_dtype sums) : real_bytes_(element_size(sums)) {}
 
-  void want_counters(uint32_t*& counters, int64_t count) {
+  template <class Counters>
+  void want_counters(Counters*& counters, int64_t count) {
     counters_.push_back({&counters, counter_count});
-    counter_count += round_up(count, 32);
+    counter_count += round_up(count * sizeof(Counters) / 4, 32);
   }
   void want_reals(void*& reals, int64_t count) {
     reals_.push_back({&reals, bytes_});
@@ -35,7 +38,10 @@ class Workspace {
     char* memory = static_cast<char*>(call->scratch(call, counter_bytes + bytes_));
     if (!memory) return nullptr;
     auto* counters = reinterpret_cast<uint32_t*>(memory);
-    for (const auto& [pointer, offset] : counters_) *pointer = counters + offset;
+    for (const auto& [pointer, offset] : counters_) {
+      const uint32_t* first = counters + offset;
+      memcpy(pointer, &first, sizeof first);
+    }
     for (const auto& [pointer, offset] : reals_) *pointer = memory + counter_bytes + offset;
     return counters;
   }
@@ -44,14 +50,14 @@ class Workspace {
 
  private:
   int64_t real_bytes_, bytes_ = 0;
-  std::vector<std::pair<uint32_t**, int64_t>> counters_;
+  std::vector<std::pair<void*, int64_t>> counters_;
   std::vector<std::pair<void**, int64_t>> reals_;
 };
 
-// No score shares its term of the bias, no softcap sets their gradients apart, and the rows of
+// No score shares its term of the bias, no softcap sets their gradients apart, no chart hides tiles, and the rows of
 // dbias lie as `Weights::store_dbias` needs them.
 bool dbias_is_ds(const Problem& p, const fmha_tensor& dbias) {
-  return present(dbias) && p.softcap == 0 && dbias.shape[0] == p.sequences &&
+  return present(dbias) && p.softcap == 0 && !p.is_sparse && dbias.shape[0] == p.sequences &&
          dbias.shape[1] == p.q.shape[1] && dbias.shape[2] >= p.max_q_len &&
          dbias.shape[3] >= p.max_kv_len && dbias.stride[3] == 1 &&
          std::in_range<int32_t>(dbias.stride[2]);
@@ -94,7 +100,11 @@ void plan_sweep(const SweepShape& shape, int64_t blocks, Pass& pass, Sweep& swee
   sweep = is_wanted ? divide_sweep(pass, shape, blocks) : Sweep{};
   if (!sweep.jobs) return;
   workspace.want_counters(sweep.tickets, 1);
-  if (sweep.parts.value > 1) {
+  if (pass.problem.is_sparse) {
+    workspace.want_counters(sweep.roster.census, 1);
+    workspace.want_counters(sweep.roster.duties, int64_t{sweep.roster.planes} * sweep.own.count);
+  }
+  if (sweep.parts.value > 1 || pass.problem.is_sparse) {
     workspace.want_relay(sweep.relay, sweep.jobs / sweep.parts.value,
                          shape.own_size * shape.own_channels);
   }
@@ -102,6 +112,21 @@ void plan_sweep(const SweepShape& shape, int64_t blocks, Pass& pass, Sweep& swee
     workspace.want_relay(pass.dq_relay, places_of(pass) * shape.slices,
                          shape.step_size * shape.dq_channels);
   }
+}
+
+// Follows the clearing of the counters.
+fmha_status list_sparse_jobs(const fmha_kernel* kernel, const SweepShape& shape, const Pass& pass,
+                             Sweep& sweep, fmha_call* call, fmha_message* error) {
+  const Problem& p = pass.problem;
+  const sparse::Tiles tiles = shape.own == Tokens::kKeys
+                                  ? sparse::Tiles{shape.step_size, shape.own_size}
+                                  : sparse::Tiles{shape.own_size, shape.step_size};
+  if (!sparse::lay_out(p, tiles, p.max_q_len, sweep.roster.chart, call)) return FMHA_OUT_OF_MEMORY;
+  const TallyParams tally{{pass, sweep}, shape.dq_channels && present(pass.dq)};
+  Grid grid = sparse::grid_to_survey(kernel, sweep.roster.chart);
+  if (grid.blocks[0]) FMHA_TRY(enqueue(function_of(kernel, kTally), grid, &tally, call, error));
+  grid.blocks[0] = sweep.roster.planes * (sweep.own.count / sweep.tiles.value);
+  return enqueue(function_of(kernel, kEnrol), grid, &sweep, call, error);
 }
 
 }  // namespace
@@ -129,6 +154,9 @@ int32_t accept_for_tensor_cores(const fmha_kernel* kernel, const fmha_problem& p
                                 fmha_message* why) {
   const fmha_attention_backward& b = problem.attention_backward;
   const bool always_draws = (kernel->features & (FMHA_DROPOUT | FMHA_BIAS)) == FMHA_DROPOUT;
+  if (has_dense_mask(b.forward) && !(kernel->features & FMHA_BIAS)) {
+    return FMHA_DECLINE(why, "takes a mask only with mask_block");
+  }
   return accept_aligned_rows(b, why) && accept_scale(kernel, b.forward, why) &&
          (!always_draws || accept_only_dropout(problem, why)) && accept_counts(b, why);
 }
@@ -145,7 +173,7 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
   Workspace workspace(sum_dtype(p.q.dtype));
   workspace.want_reals(pass.row_terms, 2 * places_of(pass) * pass.rows.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
-    const int64_t blocks = blocks_at_a_time(function_of(kernel, kFirstSweep + i), call);
+    const int64_t blocks = blocks_at_a_time(function_of(kernel, shapes[i].function), call);
     plan_sweep(shapes[i], blocks, pass, sweeps[i], workspace);
   }
 
@@ -179,6 +207,10 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
                        .overlaps_previous = is_for_hopper(kernel)};
   const uint32_t heads_with_sinks = present(pass.dsinks) ? p.q.shape[1] : 0;
   FMHA_TRY(run(kPrepare, preparing, &prepare));
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (!p.is_sparse || !sweeps[i].jobs) continue;
+    FMHA_TRY(list_sparse_jobs(kernel, shapes[i], pass, sweeps[i], call, error));
+  }
   FMHA_TRY(run(kSumSinks, {.blocks = {heads_with_sinks, 1, 1}}, &prepare));
   const int warps = function_of(kernel, kClearUnseen).threads / 32;
   const uint32_t clearing = std::min<int64_t>(ceil_div(rows_to_clear(pass), warps), 1 << 20);
@@ -191,8 +223,10 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, BiasT
   SweepParams params;
   FMHA_TRY(begin(kernel, problem, bias_tile, {&shape, 1}, params.pass, &params.sweep, call, error));
   if (!params.sweep.jobs) return FMHA_OK;
-  const Grid grid{.blocks = {params.sweep.ticket_count, 1, 1}};
-  return enqueue(function_of(kernel, kFirstSweep), grid, &params, call, error);
+  Function& function = function_for(problem.attention, kernel, shape.function);
+  const uint32_t blocks =
+      params.pass.problem.is_sparse ? blocks_at_a_time(function, call) : params.sweep.ticket_count;
+  return enqueue(function, {.blocks = {blocks, 1, 1}}, &params, call, error);
 }
 
 }  // namespace fmha::cuda::gradients

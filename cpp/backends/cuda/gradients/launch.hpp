@@ -9,7 +9,7 @@
 namespace fmha::cuda::gradients {
 
 // As functions.py lists them.
-enum Functions { kPrepare, kSumSinks, kClearUnseen, kBias, kFirstSweep };
+enum Functions { kPrepare, kSumSinks, kClearUnseen, kBias, kTally, kEnrol, kFirstSweep };
 
 // How a family divides one sweep.
 struct SweepShape {
@@ -18,6 +18,7 @@ struct SweepShape {
   int slices = 1;
   int own_channels;     // that a job sums for each token that it owns
   int dq_channels = 0;  // that a job adds to each row's dq, if it owns keys and makes that too
+  int function = kFirstSweep;
 };
 
 struct BiasTile {
@@ -41,7 +42,7 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
                   std::span<const SweepShape> shapes, Pass& pass, Sweep* sweeps, fmha_call* call,
                   fmha_message* error);
 
-// A whole pass, for a family that has one sweep and a block for each job.
+// A whole pass, for a family that has one sweep. It has a block for each job, unless the problem is sparse.
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, BiasTile bias_tile,
                    const SweepShape& shape, fmha_call* call, fmha_message* error);
 

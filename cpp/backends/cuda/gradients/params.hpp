@@ -6,6 +6,7 @@
 
 #include "device/divisor.hpp"
 #include "device/problem.hpp"
+#include "sparse/chart.hpp"
 
 namespace fmha::cuda::gradients {
 
@@ -32,6 +33,37 @@ struct Relay {
   FMHA_INLINE uint32_t* turns_at(int64_t place) const { return turns + place * kCounters; }
 };
 
+// The steps of one tile that a sparse sweep owns. All is zero at first.
+struct Duty {
+  uint32_t steps;
+  uint32_t begin_inverted, end;  // they lie between these
+  uint32_t steps_per_part;       // of all those between, or 0 if it is not cut
+  uint32_t end_job;              // in its stream
+
+  FMHA_INLINE uint32_t begin() const { return steps ? ~begin_inverted : 0; }
+  FMHA_INLINE uint32_t parts() const {
+    return steps_per_part ? (end - 1) / steps_per_part - begin() / steps_per_part + 1 : 1;
+  }
+};
+
+// Of all the duties.
+struct alignas(16) Census {
+  unsigned long long steps;
+  uint32_t busy_tiles;
+  uint32_t most_jobs;  // in one stream
+};
+
+// Where the GPU lists a sparse sweep's jobs. A stream then has all the parts, tile by tile.
+struct Roster {
+  sparse::Chart chart;
+  Duty* duties;  // by [plane, tile]
+  Census* census;
+  int32_t planes;  // one for each head, or 1 if they all see the same
+  uint32_t streams;
+  uint32_t most_steps;  // in a part
+  float spacing;        // the steps that all blocks together take between two jobs of a stream
+};
+
 // The jobs of one launch.
 struct Sweep {
   Tiling own;
@@ -49,6 +81,15 @@ struct Sweep {
   uint32_t jobs, ticket_count;
   uint32_t* tickets;  // zero at first
   Relay relay;        // between parts
+  Roster roster;      // in place of the parts, lanes and rounds, if the problem is sparse
+
+  // Under a causal mask the first keys and the last rows have the most steps, and come first.
+  FMHA_INLINE int tile_in_order(int order) const {
+    return own.tokens == Tokens::kKeys ? order : tiles.value - 1 - order;
+  }
+  FMHA_INLINE Duty* duties_of(int head) const {
+    return roster.duties + (roster.planes > 1 ? int64_t{head} * own.count : 0);
+  }
 };
 
 struct Pass {
@@ -83,6 +124,10 @@ struct PrepareParams {
 struct SweepParams {
   Pass pass;
   Sweep sweep;
+};
+
+struct TallyParams : SweepParams {
+  int32_t clears_dq;
 };
 
 // A block owns a tile of dbias, and some of the terms that it is the sum of.

@@ -4,14 +4,16 @@
 
 #include "device/dropout.cuh"
 #include "device/scores.cuh"
-#include "gradients/jobs.cuh"
+#include "gradients/sparse_jobs.cuh"
+#include "sparse/shown.cuh"
 
 namespace fmha::cuda::gradients {
 
 // What a function serves.
 struct Variant {
-  bool options;  // a mask, bias, ALiBi, softcap, any scale, and dropout if the call has it
+  bool options;  // a dense mask, bias, ALiBi, softcap, any scale, and dropout if the call has it
   bool dropout;  // without options: always
+  bool sparse;   // ranges and blocks
 };
 
 // Dropout's factor is cheapest on the finished dv, but there it would magnify float16's subnormals.
@@ -30,11 +32,15 @@ class Weights {
   using Real = typename Precision::Real;
 
  public:
-  FMHA_DEVICE Weights(const Problem& p, const Sequence& sequence, int head, int row, int key)
-      : p_(p), sequence_(sequence), head_(head), row_(row), key_(key) {
+  FMHA_DEVICE Weights(const Problem& p, const Sequence& sequence, int head, int row, int key, bool is_broken)
+      : p_(p), sequence_(sequence), head_(head), row_(row), key_(key), is_broken_(kVariant.sparse && is_broken) {
     if (has_dropout()) kept_ = {p, {sequence.number, head, row, key}};
     if (kVariant.options && present(p.bias)) prefetch_bias();
     if (has_mask()) read_mask();
+    if (is_broken_) {
+      shown_ &= sparse::shown_scores<Places, N>(p, {sequence.number, head, row, key},
+                                                sequence.q.length, sequence.k.length);
+    }
   }
 
   // Turns dp into what each weight is multiplied by to give its logit's gradient.
@@ -58,7 +64,7 @@ class Weights {
   // Follows `find`.
   FMHA_DEVICE void hide(Real (&s)[N], bool has_edge) const {
     if (has_edge) hide_outside_window(s);
-    if (has_mask()) {
+    if (has_mask() || is_broken_) {
 #pragma unroll
       for (int i = 0; i < N; ++i) s[i] = shown_ & 1u << i ? s[i] : 0;
     }
@@ -116,7 +122,7 @@ class Weights {
   FMHA_DEVICE bool has_dropout() const {
     return kVariant.options ? p_.dropout.is_on() : kVariant.dropout;
   }
-  FMHA_DEVICE bool has_mask() const { return kVariant.options && present(p_.mask); }
+  FMHA_DEVICE bool has_mask() const { return kVariant.options && p_.has_dense_mask; }
 
   // Rows past the sequence's end repeat its last, and their offset of -inf hides them.
   FMHA_DEVICE int row_within(int r) const {
@@ -198,8 +204,9 @@ class Weights {
   const Problem& p_;
   const Sequence& sequence_;
   const int head_, row_, key_;
+  const bool is_broken_;
   Kept<Places, N> kept_;
-  uint32_t shown_;
+  uint32_t shown_ = ~0u;
 };
 
 template <class Real, int N>

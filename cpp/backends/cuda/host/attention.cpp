@@ -19,6 +19,14 @@ bool stage(const fmha_problem& problem, fmha_call* call, Problem& p) {
   p.dropout = dropout_of(problem);
   p.dropout_scale = p.dropout.scale<double>();
   p.dropout_scale_f32 = p.dropout.scale<float>();
+  p.ranges = present(p.key_ranges) ? range_count(p) : 0;
+  p.has_dense_mask = has_dense_mask(p);
+  p.has_blocks = present(p.mask) && !p.has_dense_mask;
+  p.is_sparse = is_sparse(p);
+  if (p.has_blocks) {
+    p.block_rows = Divisor::of(p.mask_block.rows);
+    p.block_keys = Divisor::of(p.mask_block.keys);
+  }
   if (p.k.shape[0] == 0) p.max_kv_len = 0;  // an empty pool, whatever the lengths on the GPU say
   return upload_operands<fmha_attention>(p, call);
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "fmha/lengths.hpp"
 #include "fmha/message.hpp"
 #include "fmha/plugin.h"
 #include "fmha/tensor.hpp"
@@ -17,6 +18,7 @@ struct Function {
   const char* name;
   const unsigned char* fatbin;
   uint32_t threads, resident_blocks, shared_bytes;
+  Function* sparse_form;
   std::atomic<CUfunction> loaded[kMaxDevices];
 };
 
@@ -49,6 +51,20 @@ struct Grid {
 // Queues a function on the call's stream.
 fmha_status enqueue(Function& function, const Grid& grid, const void* params, const fmha_call* call,
                     fmha_message* error);
+
+inline bool has_dense_mask(const fmha_attention& a) {
+  return present(a.mask) && is_one_pair(a.mask_block);
+}
+
+inline bool is_sparse(const fmha_attention& a) {
+  return present(a.key_ranges) || !is_one_pair(a.mask_block);
+}
+
+// That function, in the form that suits the problem.
+inline Function& function_for(const fmha_attention& a, const fmha_kernel* kernel, int index) {
+  Function& function = function_of(kernel, index);
+  return function.sparse_form && is_sparse(a) ? *function.sparse_form : function;
+}
 
 // 0 without pages.
 inline int page_size_of(const fmha_attention& a) {

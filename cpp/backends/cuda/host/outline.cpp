@@ -1,7 +1,22 @@
 #include "host/outline.hpp"
 
+#include <cmath>
+#include <numeric>
+
 namespace fmha::cuda {
 namespace {
+
+// The share of a kernel's tiles that a `mask_block` would leave if it showed a quarter of its
+// blocks at random. A tile that lies across several is seldom hidden.
+float share_left_by_blocks(const fmha_kernel* kernel, const Outline& o) {
+  const auto straddled = [](int64_t tile, int64_t block) {
+    return float(tile + block - std::gcd(tile, block)) / block;
+  };
+  const float rows = o.length <= o.block_rows
+                         ? 1
+                         : straddled(std::min<int64_t>(kernel->tile[0], o.length), o.block_rows);
+  return 1 - std::pow(0.75f, rows * straddled(kernel->tile[1], o.block_keys));
+}
 
 int64_t typical(int64_t longest, const fmha_tensor& starts, const fmha_tensor& packed,
                 int64_t sequences) {
@@ -60,6 +75,7 @@ Outline::Outline(const fmha_problem& problem, const fmha_device_info* device) {
   reads_cache = page_size || a.k.shape[2] > 2 * a.q.shape[2];
   const bool has_loose_bias = present(a.bias) && !has_plain_rows(a.bias);
   loose_bias_bytes = has_loose_bias ? distinct_rows(a.bias) * a.bias.shape[3] * element_bytes : 0;
+  block_rows = a.mask_block.rows, block_keys = a.mask_block.keys;
   multiprocessors = device->multiprocessors;
   features = problem.features & ~FMHA_LSE;  // so that it changes no split, and so no bits
   if (features & FMHA_BATCH_INVARIANT) forget_batch();
@@ -101,7 +117,10 @@ Load load_of(const Outline& o, int64_t group, int tile_rows, int tile_keys) {
                                  const fmha_device_info* device) {
   const Outline outline(problem, device);
   int32_t& rating = Answers::of_this_thread().rating(kernel, outline);
-  if (rating == 0) rating = rating_of(estimate(kernel, outline));
+  if (rating == 0) {
+    const float share = outline.features & FMHA_MASK_BLOCK ? share_left_by_blocks(kernel, outline) : 1;
+    rating = rating_of(share * estimate(kernel, outline));
+  }
   return rating;
 }
 

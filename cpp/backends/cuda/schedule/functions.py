@@ -1,9 +1,11 @@
 """What the recipes of kernels whose work the GPU schedules have in common."""
 
 from records import Function
+from sparse.functions import SURVEY
 
-# Such a kernel's functions start with these two, and go on as launch.hpp says.
-PLAN_AND_JOIN = (
+# Such a kernel's functions start with these, and go on as launch.hpp says.
+SCHEDULING = (
+    SURVEY,
     Function(
         name="schedule_plan",
         header="schedule/planner.cuh",

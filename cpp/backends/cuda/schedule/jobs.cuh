@@ -20,7 +20,9 @@ FMHA_DEVICE Work work_of(const split_kv::Params& params, const Entry& entry, uin
   work.split = min(partition.groups.quotient(stream), entry.splits - 1);
   work.first_partial = entry.first_partial;
   work.splits = entry.splits;
-  const Keys keys = split_kv::describe_tile(params, tiles - 1 - number % tiles, work);
+  const int tile = tiles - 1 - number % tiles;
+  const Keys reach = split_kv::describe_tile(params, tile, work);
+  const Keys keys = split_kv::keys_to_share(params, tile, reach, work);
   split_kv::take_split(partition, keys, (keys.count() + entry.splits - 1) / entry.splits, work);
   return work;
 }

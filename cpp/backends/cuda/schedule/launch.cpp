@@ -70,8 +70,7 @@ Launch::Launch(const fmha_kernel* kernel, const fmha_problem& problem, Staffing 
                .overhead_keys = 64,
                .least_keys_log2 = 7};
   if (has_few_rows_) few.workers *= function_for(kFewRows).resident_blocks;
-  const int64_t longest_of_few = std::min<int64_t>(params_.longest_of_few, a_.max_q_len);
-  params_.crews[kFewRows] = crew_of(few, has_few_rows_ ? longest_of_few : 0);
+  params_.crews[kFewRows] = crew_of(few, has_few_rows_ ? longest_in(kFewRows) : 0);
   params_.time_of_few = shares_card ? kTimeOfFew * few.workers / many.workers : 0;
 }
 
@@ -110,6 +109,10 @@ Crew Launch::crew_of(Staffing staffing, int64_t longest) const {
   return crew;
 }
 
+int64_t Launch::longest_in(QueueName name) const {
+  return name == kFewRows ? std::min<int64_t>(params_.longest_of_few, a_.max_q_len) : a_.max_q_len;
+}
+
 int64_t Launch::most_partials() const {
   const int64_t few = params_.crews[kFewRows].most_partials;
   const int64_t many = params_.crews[kManyRows].most_partials;
@@ -120,18 +123,26 @@ int64_t Launch::most_slots(QueueName name) const {
   const int64_t split_tokens = most_partials() / a_.q.shape[1];
   if (name == kJoins) return split_tokens;
   const Crew& crew = params_.crews[name];
-  const int64_t longest = name == kFewRows ? params_.longest_of_few : a_.max_q_len;
-  const int64_t tiles = most_tiles(a_, crew, std::min(longest, a_.max_q_len));
+  const int64_t tiles = most_tiles(a_, crew, longest_in(name));
   if (crew.most_partials == 0) return tiles;
   return std::min(tiles * crew.most_splits,
                   tiles + split_tokens * ceil_div(crew.group, crew.tile_rows));
 }
 
 Function& Launch::function_for(QueueName name) const {
-  return function_of(kernel_, name == kFewRows ? kAttendToFew : kAttendToMany);
+  return cuda::function_for(a_, kernel_, name == kFewRows ? kAttendToFew : kAttendToMany);
 }
 
-fmha_status Launch::plan(const Problem& staged, fmha_message* error) {
+fmha_status Launch::plan(const Problem& staged, fmha_message* error,
+                         std::optional<sparse::Tiles> tiles_of_many) {
+  for (const QueueName name : {kFewRows, kManyRows}) {
+    if (!(name == kFewRows ? has_few_rows_ : has_many_rows_)) continue;
+    const Crew& crew = params_.crews[name];
+    const sparse::Tiles usual{crew.tile_rows, kKeysInStep, crew.group};
+    const sparse::Tiles tiles = name == kManyRows ? tiles_of_many.value_or(usual) : usual;
+    FMHA_TRY(sparse::survey(kernel_, kSurvey, staged, tiles, longest_in(name), charts_[name], call_,
+                            error));
+  }
   params_.problem = staged;
   params_.most_partials = most_partials();
   params_.reads_lengths = has_index_arrays(a_);
@@ -175,6 +186,7 @@ split_kv::Params Launch::params_for(QueueName name) const {
   partition.tile_keys = kKeysInStep;
   partition.trims_keys = has_padding_mask(a_) && !params_.is_invariant;
   partition.queue = params_.queues[name];
+  partition.chart = charts_[name];
   partition.runs_beside_previous = name == kFewRows && has_many_rows_ && is_for_hopper(kernel_);
   return params;
 }

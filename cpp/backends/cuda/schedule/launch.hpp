@@ -1,13 +1,16 @@
 // The host's side of a kernel whose work the GPU schedules.
 #pragma once
 
+#include <optional>
+
 #include "host/outline.hpp"
 #include "schedule/params.hpp"
+#include "sparse/launch.hpp"
 
 namespace fmha::cuda::schedule {
 
 // The first functions of every such kernel. One without kAttendToFew gives all rows to the other.
-enum Functions { kPlan, kJoin, kAttendToMany, kAttendToFew, kFunctions };
+enum Functions { kSurvey, kPlan, kJoin, kAttendToMany, kAttendToFew, kFunctions };
 
 // Declines, returning 0, a problem whose jobs or partial results cannot be counted in 32 bits.
 int32_t accept_counts(const fmha_attention& attention, fmha_message* why);
@@ -22,7 +25,9 @@ class Launch {
   Launch(const fmha_kernel* kernel, const fmha_problem& problem, Staffing many, bool shares_card,
          fmha_call* call);
 
-  fmha_status plan(const Problem& staged, fmha_message* error);
+  // `tiles_of_many` are those of a function for many rows that is no split_kv kernel.
+  fmha_status plan(const Problem& staged, fmha_message* error,
+                   std::optional<sparse::Tiles> tiles_of_many = {});
 
   bool has_many_rows() const { return has_many_rows_; }
   // How a split_kv kernel finds that kind's jobs.
@@ -35,6 +40,7 @@ class Launch {
 
  private:
   Crew crew_of(Staffing staffing, int64_t longest) const;
+  int64_t longest_in(QueueName name) const;
   int64_t most_partials() const;
   int64_t most_slots(QueueName name) const;
   Function& function_for(QueueName name) const;
@@ -45,6 +51,7 @@ class Launch {
   Params params_{};
   bool has_few_rows_, has_many_rows_;
   split_kv::Partition partials_{};
+  sparse::Chart charts_[kQueues] = {};
 };
 
 }  // namespace fmha::cuda::schedule

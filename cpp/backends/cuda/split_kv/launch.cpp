@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "host/operands.hpp"
+#include "sparse/launch.hpp"
 
 namespace fmha::cuda::split_kv {
 namespace {
 
-enum Functions { kAttend, kCombine };
+enum Functions { kAttend, kCombine, kSurvey };
 
 constexpr int64_t kCacheBytes = 20 << 20;     // of keys and values that one section may keep in L2
 constexpr int64_t kPrefetchBytes = 12 << 20;  // what the memory delivers between two kernels
@@ -148,14 +149,16 @@ float estimate(const fmha_kernel* kernel, const Outline& o, PaceOf pace_of) {
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, PaceOf pace_of,
                    fmha_call* call, fmha_message* error) {
-  Function& attend = function_of(kernel, kAttend);
+  Function& attend = function_for(problem.attention, kernel, kAttend);
   const int64_t multiprocessors = call->device->multiprocessors;
   Params params;
   auto& [p, partition] = params;
   if (!stage(problem, call, p)) return FMHA_OUT_OF_MEMORY;
 
   partition = divide(kernel, p, Outline(problem, call->device), pace_of);
-  partition.reads_lengths = has_index_arrays(problem.attention);
+  const sparse::Tiles shape{partition.tile_rows, partition.tile_keys, int(partition.group.value)};
+  FMHA_TRY(sparse::survey(kernel, kSurvey, p, shape, p.max_q_len, partition.chart, call, error));
+  partition.reads_lengths = has_index_arrays(problem.attention) || p.is_sparse;
   partition.trims_keys = has_padding_mask(p) && !(problem.features & FMHA_BATCH_INVARIANT);
   const int64_t tiles = tiles_of(partition), splits = partition.splits.value;
   partition.fills_card = tiles * splits > (attend.resident_blocks - 1) * multiprocessors;

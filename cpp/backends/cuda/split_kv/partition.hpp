@@ -7,6 +7,7 @@
 #include "device/divisor.hpp"
 #include "device/problem.hpp"
 #include "schedule/queue.hpp"
+#include "sparse/chart.hpp"
 
 namespace fmha::cuda::split_kv {
 
@@ -41,6 +42,8 @@ struct Partition {
   // In place of streams, sections and splits, if the GPU has made a schedule.
   schedule::Queue queue;
   int32_t runs_beside_previous;  // which takes the other queue
+
+  sparse::Chart chart;
 };
 
 // The parameter of each of these kernels.

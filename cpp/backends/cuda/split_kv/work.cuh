@@ -8,6 +8,7 @@
 #include "device/padding.cuh"
 #include "device/row_total.cuh"
 #include "device/search.cuh"
+#include "sparse/chart.cuh"
 #include "split_kv/partition.hpp"
 
 namespace fmha::cuda::split_kv {
@@ -45,9 +46,26 @@ struct Work {
   int split, splits;
   int first_partial;  // under a schedule
   Keys keys, seen_by_all;
-  bool is_masked;  // the mask may hide some of them
+  bool is_masked;  // a mask or ranges may hide some of them,
+  Keys unmasked;   // but for these
   Keys shown;      // trim.cuh's findings so far
   uint32_t shown_count;
+  // The same as `keys`, unless there is a chart. Then it counts the keys of shown tiles only, and
+  // `keys` is one stretch of those at a time.
+  Keys share;
+  sparse::LineReader line;
+  int resumes_at;  // in the share
+  Keys reach;      // of the rows' windows
+  int end_seen_by_all;
+
+  FMHA_DEVICE bool needs_mask(int key, int count) const {
+    return is_masked && (key < unmasked.begin || key + count > unmasked.end);
+  }
+
+  // For a copy.
+  FMHA_DEVICE void follow_stretch(const Work& original) {
+    keys = original.keys, seen_by_all = original.seen_by_all, unmasked = original.unmasked;
+  }
 
   FMHA_DEVICE bool is_split() const { return splits > 1; }
 
@@ -127,7 +145,8 @@ FMHA_DEVICE Keys describe_tile(const Params& params, int tile, Work& work) {
   work.first_index = partition.group.quotient(first_row);
   work.first_member = partition.group.remainder(first_row);
   work.kv_len = kv_len;
-  work.is_masked = present(p.mask);
+  work.is_masked = p.has_dense_mask || p.is_sparse;
+  work.unmasked = {0, 0};
   work.shown = {INT32_MAX, 0};
   work.shown_count = 0;
   work.diagonal = diagonal_of(p, work.sequence, q_len, kv_len);
@@ -137,6 +156,17 @@ FMHA_DEVICE Keys describe_tile(const Params& params, int tile, Work& work) {
   return keys_seen_by_any(p, first, last, kv_len);
 }
 
+// The keys that a tile's splits share out: `reach`, or what its line shows of that.
+FMHA_DEVICE Keys keys_to_share(const Params& params, int tile, Keys reach, Work& work) {
+  const sparse::Chart& chart = params.partition.chart;
+  if (!chart.lines || work.rows == 0) return reach;
+  const int line = chart.first_line(work.sequence, work.q.start) + tile;
+  work.line = {chart, chart.place(work.group, line), work.sequence};
+  work.reach = reach;
+  work.end_seen_by_all = work.seen_by_all.end;
+  return {0, work.line.shown() * chart.tile_keys};
+}
+
 // Gives each split at least `share` of the keys, until they run out. Returns how many.
 FMHA_DEVICE int take_split(const Partition& partition, Keys keys, int share, Work& work) {
   const int each = (share + partition.tile_keys - 1) & -partition.tile_keys;
@@ -144,6 +174,8 @@ FMHA_DEVICE int take_split(const Partition& partition, Keys keys, int share, Wor
   work.keys.begin = keys.begin + skipped;
   work.keys.end = work.keys.begin + min(keys.count() - skipped, each);
   work.seen_by_all.end = min(work.seen_by_all.end, work.keys.end);
+  work.share = work.keys;
+  work.resumes_at = work.keys.begin;
   return each;
 }
 
@@ -160,7 +192,7 @@ FMHA_DEVICE Work locate(const Params& params, int stream, int tile, int split) {
         last_starting_by(tile, p.sequences, [&](int i) { return first_tile_of(params, i); });
     tile -= first_tile_of(params, work.sequence);
   }
-  const Keys keys = describe_tile(params, tile, work);
+  const Keys keys = keys_to_share(params, tile, describe_tile(params, tile, work), work);
   const int even = partition.splits.quotient(keys.count() + partition.splits.value - 1);
   const int each = take_split(partition, keys, max(even, partition.least_keys_per_split), work);
   work.splits = keys.count() > each ? uint32_t(keys.count() - 1) / each + 1 : 1;

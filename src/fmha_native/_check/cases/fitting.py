@@ -98,6 +98,7 @@ class Habits:
     more_keys: int = 0  # in each sequence that has any
     v_in_k: bool = False
     kv_dtype: str | None = None
+    mask_in_blocks: bool = False  # and never of single pairs
 
     @classmethod
     def of(cls, kernel: Record, probe: AnyCase, accepts: Callable[[AnyCase], bool]) -> Habits:
@@ -108,7 +109,11 @@ class Habits:
         probe = in_mode_of(kernel, probe)
         for features, shape, cache, d in product(demands, _SHAPES, _caches(kernel), dims):
             if accepts((found := cls(d, features, *shape, *cache)).applied_to(probe)):
-                return found
+                dense, blocks = (
+                    accepts(found.applied_to(with_features(probe, {feature})))
+                    for feature in ("mask", "mask_block")
+                )
+                return replace(found, mask_in_blocks=blocks and not dense)
         return cls(dims[0])
 
     def applied_to(self, case: AnyCase) -> AnyCase:
@@ -117,6 +122,8 @@ class Habits:
         case = case.but(kv_lens=tuple(n and n + self.more_keys for n in case.kv_lens))
         if self.kv_dtype and not case.kv_dtype:
             case = case.but(kv_dtype=self.kv_dtype)
+        if self.mask_in_blocks and case.mask and "mask_block" not in case.features:
+            case = case.but(mask_block=SWITCHES["mask_block"]["mask_block"])
         case = case.but(v_in_k=case.v_in_k or self.v_in_k)
         return with_features(case.but(dims=case.dims or self.dims), self.features)
 

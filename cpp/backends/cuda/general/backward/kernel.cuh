@@ -6,7 +6,7 @@
 
 namespace fmha::cuda::general::backward {
 
-template <class T, int kChannels>
+template <class T, int kChannels, bool kSparse>
 class Kernel {
   using Tile = Products<T>;
   using Real = RealOf<T>;
@@ -22,15 +22,7 @@ class Kernel {
   static FMHA_DEVICE void run(const SweepParams& params) {
     extern __shared__ __align__(128) unsigned char memory[];
     __shared__ Job job;
-    claim_keys(params, job);
-    if (!job.exists) return;
-    Kernel block(params, job, memory);
-#pragma unroll 1
-    for (int step = job.end - 1; step >= job.begin; --step) {
-      block.take_step({params.pass, params.sweep, job, step});
-    }
-    block.finish(block.dk_, 0, params.pass.dk, block.scale());
-    block.finish(block.dv_, 1, params.pass.dv, dropout_scale<Real>(params.pass.problem));
+    for_jobs_of_keys<kSparse>(params, job, [&] { Kernel(params, job, memory).do_job(); });
   }
 
  private:
@@ -42,6 +34,20 @@ class Kernel {
   FMHA_DEVICE Real scale() const { return ScoreSteps<Exact<Real>>::scale(pass_.problem); }
   FMHA_DEVICE int channel(int panel) const { return job_.slice * kChannels + panel * kWidth; }
 
+  FMHA_DEVICE void do_job() {
+    if constexpr (kSparse) {
+#pragma unroll 1
+      for (ShownSteps steps(sweep_, job_, job_.end); steps.any();) {
+        take_step(steps.take().row_step(pass_, sweep_, job_));
+      }
+    } else {
+#pragma unroll 1
+      for (int step = job_.end - 1; step >= job_.begin; --step) take_step({pass_, sweep_, job_, step});
+    }
+    finish(dk_, 0, pass_.dk, scale());
+    finish(dv_, 1, pass_.dv, dropout_scale<Real>(pass_.problem));
+  }
+
   FMHA_DEVICE void take_step(const RowStep& step) {
     const Problem& p = pass_.problem;
     const Sequence& sequence = job_.sequence;
@@ -50,8 +56,8 @@ class Kernel {
     Tile::multiply(pass_, {sequence, step.head, step.row, job_.first}, s, dp, memory_);
 
     const RowTerms<Real, Places, N> terms(pass_, sequence, step.head, row);
-    const Weights<Exact<Real>, Places, N, Variant{.options = true}> weights(
-        p, sequence, step.head, row, job_.first + Tile::thread_key());
+    const Weights<Exact<Real>, Places, N, Variant{.options = true, .sparse = kSparse}> weights(
+        p, sequence, step.head, row, job_.first + Tile::thread_key(), step.is_broken);
     weights.find_factors(dp, terms.delta());
     weights.find(s, dp, terms.offset());
     weights.hide(s, step.has_edge);

@@ -3,6 +3,8 @@
 from gradients.functions import Variant, backward_dtypes, functions
 from records import DTYPES, ELEMENTS, BuiltIn, Function, Kernel
 
+EVERYTHING = Variant(options=True, dropout=False)
+
 
 def kernel(arch: str, dtype: str) -> Kernel:
     real, channels = (8, 64) if dtype == "fp64" else (4, 128)
@@ -20,12 +22,17 @@ def kernel(arch: str, dtype: str) -> Kernel:
     element = ELEMENTS[dtype]
     products = f"general::backward::Products<{element}>"
     bias = function("bias_gradient", "products.cuh", f"gradients::BiasGradient<{products}>")
-    sweep = function("backward", "kernel.cuh", f"general::backward::Kernel<{element}, {channels}>")
+
+    def form(variant: Variant) -> Function:
+        body = f"general::backward::Kernel<{element}, {channels}, {variant.sparse:d}>"
+        return function("sparse_" * variant.sparse + "backward", "kernel.cuh", body)
+
+    sweep = EVERYTHING.sweep(form)
     return Kernel(
         name=f"{arch}_{sweep.name}",
         dtype=dtype,
         dtypes=backward_dtypes(dtype),
-        features=Variant(options=True, dropout=False).features,
+        features=EVERYTHING.features,
         head_dim=1024,
         head_dim_v=1024,
         tile=(64, 64, channels),

@@ -1,11 +1,12 @@
 // The attention kernel that takes every dtype, head dim, stride and option, without tensor cores.
 #pragma once
 
-#include "device/chains.cuh"
 #include "device/dropout.cuh"
 #include "device/scores.cuh"
 #include "device/stored.cuh"
 #include "general/shared/panel.cuh"
+#include "sparse/shown.cuh"
+#include "split_kv/stretches.cuh"
 #include "split_kv/trim.cuh"
 
 namespace fmha::cuda::general::forward {
@@ -58,13 +59,18 @@ class Kernel {
     __shared__ Work work;
     if (!split_kv::claim_work(params, work, [] {})) return;
     split_kv::trim_to_mask(params, work);
+    split_kv::begin_stretches<kChainTerms<T>>(params, work);
     Kernel block(params, work, *reinterpret_cast<Shared*>(memory));
     EarlierChains earlier;
-    in_chains<kChainTerms<T>>(
-        work.keys.begin, work.keys.end,
-        [&](int first, int last) {
+    const auto attend_keys = [&](Keys keys) {
 #pragma unroll 1
-          for (int key = first; key < last; key += kKeys) block.attend_tile(key);
+      for (int key = keys.begin; key < keys.end; key += kKeys) block.attend_tile(key);
+    };
+    in_chains<kChainTerms<T>>(
+        work.share.begin, work.share.end,
+        [&](int first, int last) {
+          split_kv::for_stretches<kChainTerms<T>>(params, params.problem.is_sparse, work,
+                                                  {first, last}, attend_keys, [] {});
         },
         [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
     block.store();
@@ -178,7 +184,12 @@ class Kernel {
       const int key = first + i * kTeam;
       if (key >= visible.begin && key < visible.end) seen |= 1u << i;
     }
-    if (!work_.is_masked) return seen;
+    if (!work_.needs_mask(first - member(), kKeys)) return seen;
+    if (p_.is_sparse) {
+      const Corner corner{work_.sequence, row.head, row.index, first};
+      seen &= sparse::shown_scores<Places, kOwnKeys>(p_, corner, work_.q.length, work_.keys.end);
+    }
+    if (!p_.has_dense_mask) return seen;
     const int64_t offset = offset_of(p_.mask, work_.sequence, row.head, row.index, first);
 #pragma unroll 1
     for (int i = 0; i < kOwnKeys; ++i) {

@@ -12,7 +12,7 @@ from records import (
     narrow_features,
     over_narrow_caches,
 )
-from split_kv.functions import ALL_FEATURES, combine
+from split_kv.functions import ALL_FEATURES, functions
 
 THREADS = 256
 OUTPUTS_PER_BLOCK = 64 * THREADS  # what the registers hold
@@ -52,7 +52,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dim_v,
         tile=tile,
         pipeline="qr",
-        functions=(attend, combine(arithmetic)),
+        functions=functions(attend, arithmetic),
     )
 
 

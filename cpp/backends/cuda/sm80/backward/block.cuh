@@ -39,7 +39,10 @@ class Block {
   using Packed = uint32_t[N / 2];
   using TileWeights = Weights<Fast, InTransposedFragment, N, kShape.variant>;
 
+  static constexpr bool kSparse = kShape.variant.sparse;
+
   struct Step : RowStep {
+    bool ends_job;  // only a sparse one
     const T *q, *dout;
   };
 
@@ -51,10 +54,12 @@ class Block {
     float terms[2][2 * kRows];
     Step steps[2 * kPlanned];
     Job job;
+    int last_planned;
   };
 
   FMHA_DEVICE Block(const SweepParams& params, Shared& shared)
-      : pass_(params.pass), sweep_(params.sweep), job_(shared.job), shared_(shared) {}
+      : pass_(params.pass), sweep_(params.sweep), job_(shared.job), shared_(shared),
+        steps_(kSparse && ShownSteps(sweep_, job_, job_.end).any() ? INT32_MAX : 0) {}
 
  protected:
   static FMHA_DEVICE unsigned warp() { return threadIdx.x / 32; }
@@ -63,7 +68,11 @@ class Block {
   FMHA_DEVICE int slice() const { return kDim > kChannels ? job_.slice : 0; }
 
   // Steps are counted from 0 here, in the order in which they are taken.
-  FMHA_DEVICE unsigned steps() const { return job_.end - job_.begin; }
+  // A sparse job knows how many it has only once it begins the last.
+  FMHA_DEVICE unsigned steps() const { return kSparse ? steps_ : job_.end - job_.begin; }
+  FMHA_DEVICE void begin_step(unsigned number, unsigned& steps) {
+    if (kSparse && planned(number).ends_job) steps = steps_ = number + 1;
+  }
   FMHA_DEVICE KeyTile k() const { return {shared_address(shared_.k)}; }
   FMHA_DEVICE KeyTile v() const { return {shared_address(shared_.v)}; }
   FMHA_DEVICE RowTile q(unsigned step) const { return {shared_address(shared_.q[step % 2])}; }
@@ -93,7 +102,7 @@ class Block {
     const Step& step = planned(number);
     return {pass_.problem, job_.sequence, step.head,
             step.row + row_block() * kWarpRows + first_column(),
-            job_.first + 16 * key_block() + first_row()};
+            job_.first + 16 * key_block() + first_row(), step.is_broken};
   }
 
   FMHA_DEVICE void find_gradients(unsigned number, const TileWeights& weights, Scores& s,
@@ -161,6 +170,8 @@ class Block {
   Shared& shared_;
 
  private:
+  unsigned steps_;
+
   // A warp's part of dq is M blocks of 16 rows, by kDqChannels.
   static constexpr int M = kRows > 16 ? 2 : 1, kWarpsAcross = kWarps / (kRows / (16 * M));
   static constexpr int kDqChannels = kChannels / kWarpsAcross, kDqSums = M * kDqChannels / 2;
@@ -169,12 +180,34 @@ class Block {
 
   FMHA_DEVICE void plan(int first) const {
     const int own = first + threadIdx.x - 32 * (kWarps - 1);
-    if (own < first || own >= min(first + kPlanned, job_.end - job_.begin)) return;
-    const RowStep step(pass_, sweep_, job_, job_.end - 1 - own);
+    if (own < first) return;
+    if constexpr (kSparse) {
+      plan_shown(first);
+    } else if (own < min(first + kPlanned, job_.end - job_.begin)) {
+      post(own, {pass_, sweep_, job_, job_.end - 1 - own}, false);
+    }
+  }
+
+  FMHA_DEVICE void plan_shown(int first) const {
+    ShownSteps shown(sweep_, job_, first ? shared_.last_planned : job_.end);
+    ShownStep own;
+    int count = 0;
+#pragma unroll 1
+    for (; count < kPlanned && shown.any(); ++count) {
+      const ShownStep step = shown.take();
+      if (count == lane()) own = step;
+    }
+    if (lane() >= count) return;
+    const bool is_last = lane() == count - 1;
+    if (is_last) shared_.last_planned = own.number;
+    post(first + lane(), own.row_step(pass_, sweep_, job_), is_last && !shown.any());
+  }
+
+  FMHA_DEVICE void post(int number, const RowStep& step, bool ends_job) const {
     const auto row_in = [&](const fmha_tensor& t) {
       return static_cast<const T*>(t.data) + job_.sequence.q.offset(t, step.head, step.row);
     };
-    planned(own) = {step, row_in(pass_.problem.q), row_in(pass_.dout)};
+    planned(number) = {step, ends_job, row_in(pass_.problem.q), row_in(pass_.dout)};
   }
 
   FMHA_DEVICE void fetch(unsigned number) const {

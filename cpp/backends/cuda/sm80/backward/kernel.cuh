@@ -1,4 +1,4 @@
-// The backward pass on mma.sync: a block for each job.
+// The backward pass on mma.sync.
 #pragma once
 
 #include "sm80/backward/lone_warps.cuh"
@@ -15,8 +15,7 @@ struct Kernel {
   static FMHA_DEVICE void run(const SweepParams& params) {
     extern __shared__ __align__(128) unsigned char memory[];
     auto& shared = *reinterpret_cast<typename Warps::Shared*>(memory);
-    claim_keys(params, shared.job);
-    if (shared.job.exists) Warps(params, shared).run();
+    for_jobs_of_keys<kShape.variant.sparse>(params, shared.job, [&] { Warps(params, shared).run(); });
   }
 };
 

@@ -43,9 +43,10 @@ class LoneWarps : public Block<T, kShape, Pool<kShape>[1 + kDqDelay<kShape>]> {
         this->v().load_left(v_[step], 16 * warp(), step);
       }
     }
-    const unsigned steps = this->steps();
+    unsigned steps = this->steps();
 #pragma unroll 1
     for (unsigned number = 0; number < steps + kDelay; ++number) {
+      if (number < steps) this->begin_step(number, steps);
       const bool makes_dq = present(this->pass_.dq) && number + 1 > kDelay;
       const bool is_early = kDelay && warp() < kShape.warps / 2;
       if (makes_dq && is_early) add_dq(number - kDelay);

@@ -48,9 +48,10 @@ class PairedWarps : public Block<T, kShape, PairExchange<kShape>> {
     for (int step = 0; step < kKeptSteps; ++step) {
       keys().load_left(kept_[step], 16 * key_block(), step);
     }
-    const unsigned steps = this->steps();
+    unsigned steps = this->steps();
 #pragma unroll 1
     for (unsigned number = 0; number < steps; ++number) {
+      this->begin_step(number, steps);
       fill_pools(number);
       __syncthreads();
       // Ending a turn waits for its additions to land, and new copies would queue behind them.

@@ -34,19 +34,21 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     if shared + 1280 > MULTIPROCESSOR_BYTES[arch]:
         raise instance.error("tile", f"with head_dim = {dim} it does not fit in shared memory")
 
-    shape = initialiser(
-        d=dim, channels=channels, rows=rows, keys=keys, warps=warps, variant=variant
-    )
-    sweep = Function(
-        name=f"mma_backward_{dtype}_d{dim}_{rows}x{keys}{variant.suffix}",
-        header="sm80/backward/kernel.cuh",
-        body=f"sm80::backward::Kernel<{ELEMENTS[dtype]}, sm80::backward::Shape{shape}>",
-        threads=32 * warps,
-        resident_blocks=min(MULTIPROCESSOR_BYTES[arch] // (shared + 1280), 8 // warps),
-        shared_bytes=shared,
-    )
+    def sweep(form: Variant) -> Function:
+        shape = initialiser(
+            d=dim, channels=channels, rows=rows, keys=keys, warps=warps, variant=form
+        )
+        return Function(
+            name=f"mma_backward_{dtype}_d{dim}_{rows}x{keys}{form.suffix}",
+            header="sm80/backward/kernel.cuh",
+            body=f"sm80::backward::Kernel<{ELEMENTS[dtype]}, sm80::backward::Shape{shape}>",
+            threads=32 * warps,
+            resident_blocks=min(MULTIPROCESSOR_BYTES[arch] // (shared + 1280), 8 // warps),
+            shared_bytes=shared,
+        )
+
     return Kernel(
-        name=f"{arch}_{sweep.name}",
+        name=f"{arch}_{sweep(variant).name}",
         dtype=dtype,
         dtypes=backward_dtypes(dtype),
         features=variant.features,
@@ -54,7 +56,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dim,
         tile=(rows, keys, depth),
         pipeline="qr_async",
-        functions=functions(dtype, tensor_core_bias(dtype), sweep),
+        functions=functions(dtype, tensor_core_bias(dtype), variant.sweep(sweep)),
     )
 
 

@@ -10,6 +10,7 @@
 #include "sm80/forward/epilogue.cuh"
 #include "sm80/forward/loader.cuh"
 #include "split_kv/mask.cuh"
+#include "split_kv/stretches.cuh"
 #include "split_kv/trim.cuh"
 
 namespace fmha::cuda::sm80::forward {
@@ -21,10 +22,11 @@ struct Shape {
   int warps;
   int parts;     // warps that take the same keys, and each a part of v's channels
   int stages;    // buffers for each of k and v
-  bool options;  // if not: a positive scale, and no pages, mask, bias, ALiBi or softcap
+  bool options;  // if not: a positive scale, and no pages, masks, bias, ALiBi or softcap
   bool dropout;
   bool eight_bit;  // k and v are; q is any of 16 bits or fewer, and T is Float16
   bool scheduled;  // see schedule/queue.hpp
+  bool sparse;     // see sparse/chart.hpp
 };
 
 template <class T, Shape kShape>
@@ -45,6 +47,7 @@ class Kernel {
   // A warp that is alone on its scheduler waits out every read of shared memory, and has registers
   // to spare.
   static constexpr bool kKeepsWork = kSharesKeys && kStages > 1;
+  static constexpr int kChainKeys = kKeys / kWarpKeys * kChainTerms<T>;
   static_assert((M == 1 || !kOptions) && (kOptions || !kEightBit));
 
   using QueryTile = Tile<kRows, kDim>;
@@ -91,9 +94,13 @@ class Kernel {
   }
 
   static FMHA_DEVICE void do_job(const Params& params, Work& work) {
-    if constexpr (kOptions) split_kv::trim_to_mask(params, work);
+    if constexpr (kShape.sparse) {
+      split_kv::begin_stretches<kChainKeys>(params, work);
+    } else if constexpr (kOptions) {
+      split_kv::trim_to_mask(params, work);
+    }
     Kernel block(params, work);
-    block.attend();
+    block.attend(work);
     if (!kShape.scheduled && params.partition.fills_card) admit_next_kernel();
     block.store();
   }
@@ -147,14 +154,18 @@ class Kernel {
     }
   }
 
-  FMHA_DEVICE void prepare() {
-    if constexpr (!kEightBit) load_queries<T, kWarps>(params_, work_, query_tile());
-    commit_copies();
+  FMHA_DEVICE void fetch_first_tiles() const {
 #pragma unroll 1
     for (int stage = 0; stage < kStages; ++stage) {
       fetch_keys(work_.keys.begin + stage * kKeys, stage);
       if (stage < kStages - 1) fetch_values(work_.keys.begin + stage * kKeys, stage);
     }
+  }
+
+  FMHA_DEVICE void prepare() {
+    if constexpr (!kEightBit) load_queries<T, kWarps>(params_, work_, query_tile());
+    commit_copies();
+    fetch_first_tiles();
     if constexpr (kEightBit)
       load_as_float16<kWarps>(params_, work_, query_tile(), scales().of_rows);
     if constexpr (kOptions) {
@@ -175,17 +186,27 @@ class Kernel {
     }
   }
 
-  FMHA_DEVICE void attend() {
+  FMHA_DEVICE void attend(Work& shared_work) {
     prepare();
     EarlierChains<kWarpDimV / 2> earlier[M];
     int stage = 0;
-    in_chains<kKeys / kWarpKeys * kChainTerms<T>>(
-        work_.keys.begin, work_.keys.end,
-        [&](int first, int last) {
+    const auto attend_keys = [&](Keys keys) {
 #pragma unroll 1
-          for (int key = first; key < last; key += kKeys, stage = (stage + 1) % kStages) {
-            attend_tile(key, stage);
-          }
+      for (int key = keys.begin; key < keys.end; key += kKeys, stage = (stage + 1) % kStages) {
+        attend_tile(key, stage);
+      }
+    };
+    const auto restart = [&] {
+      if constexpr (kKeepsWork) work_.follow_stretch(shared_work);
+      fetch_first_tiles();
+      stage = 0;
+    };
+    const Keys& share = kShape.sparse ? work_.share : work_.keys;
+    in_chains<kChainKeys>(
+        share.begin, share.end,
+        [&](int first, int last) {
+          split_kv::for_stretches<kChainKeys>(params_, kShape.sparse, shared_work,
+                                              {first, last}, attend_keys, restart);
           if constexpr (kEightBit) units_.settle(out_[0]);
         },
         [&] {
@@ -213,17 +234,15 @@ class Kernel {
     }
   }
 
+  FMHA_DEVICE bool needs_mask(int key) const {
+    return kShape.sparse ? work_.needs_mask(key, kWarpKeys) : work_.is_masked;
+  }
+
   // False if the warp can skip these keys.
   FMHA_DEVICE bool sees_any(int key) {
     if (warp_row() >= work_.rows) return false;
-    if (!work_.is_masked) return true;
-    int64_t offsets[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Row row = own_row(0, half);
-      offsets[half] = offset_of(p_.mask, work_.sequence, row.head, row.index);
-    }
-    return split_kv::read_mask<kWarpKeys>(shown_, p_.mask, offsets, key, work_.keys.end);
+    if (!needs_mask(key)) return true;
+    return split_kv::read_mask<kWarpKeys>(shown_, p_, kShape.sparse, work_, {own_row(0, 0), own_row(0, 1)}, key);
   }
 
   FMHA_DEVICE void multiply_keys(Scores& scores, int stage)
@@ -258,7 +277,7 @@ class Kernel {
     if constexpr (kOptions) {
       apply_options<Fast, InFragment>(scores[0], p_, options_,
                                       {.first = key + first_column(), .end = work_.keys.end});
-      if (work_.is_masked) hide_unset(scores[0], shown_);
+      if (needs_mask(key)) hide_unset(scores[0], shown_);
     }
     if (key < work_.seen_by_all.begin || key + kWarpKeys > work_.seen_by_all.end) {
 #pragma unroll
@@ -337,7 +356,7 @@ class Kernel {
 
   const Params& params_;
   const Problem& p_;
-  std::conditional_t<kKeepsWork, const Work, const Work&> work_;
+  std::conditional_t<kKeepsWork, Work, const Work&> work_;
   const uint32_t memory_;
 
   uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];

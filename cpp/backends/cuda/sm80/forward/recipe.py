@@ -18,9 +18,9 @@ from records import (
     over_narrow_caches,
     require_16_bits,
 )
-from schedule.functions import PLAN_AND_JOIN
+from schedule.functions import SCHEDULING
 from sm80.shared.parts import MULTIPROCESSOR_BYTES, tile_bytes
-from split_kv.functions import OPTIONS, PLAIN_FEATURES, combine
+from split_kv.functions import OPTIONS, PLAIN_FEATURES, functions
 
 # Shared memory for a block on the smallest card that a library serves, less the kernel's own.
 BLOCK_BYTES = {"sm80": 99 * 1024 - 256, "sm90": 227 * 1024 - 256}
@@ -42,6 +42,7 @@ class Form:
     dropout: bool = False
     narrow: bool = False
     scheduled: bool = False
+    sparse: bool = False
 
     def name(self, dtype: str) -> str:
         label = "decode" if self.rows == DECODE_ROWS else "mma"
@@ -98,16 +99,19 @@ def function(instance: Instance, arch: str, form: Form) -> Function:
         dropout=form.dropout,
         eight_bit=form.narrow,
         scheduled=form.scheduled,
+        sparse=form.sparse,
     )
     # Over 8 bits the products are in float16, so one function serves every q.
     products = "fp16" if form.narrow else form.dtype
+    has_sparse_form = form.options and not form.sparse
     return Function(
-        name=form.name(products),
+        name=form.name(products) + "_sparse" * form.sparse,
         header="sm80/forward/kernel.cuh",
         body=f"sm80::forward::Kernel<{ELEMENTS[products]}, sm80::forward::Shape{shape}>",
         threads=32 * form.warps,
         resident_blocks=form.resident_blocks(arch),
         shared_bytes=form.shared_bytes,
+        sparse_form=function(instance, arch, replace(form, sparse=True)) if has_sparse_form else None,
     )
 
 
@@ -158,9 +162,9 @@ def attention(
         scheduled=serving,
     )
     attend = function(instance, arch, form)
-    functions = (*PLAN_AND_JOIN, attend) if serving else (attend, combine(dtype))
+    used = (*SCHEDULING, attend) if serving else functions(attend, dtype)
     if serving and rows > DECODE_ROWS:
-        functions += (scheduled_decode(instance, arch, dim, dim_v, narrow),)
+        used += (scheduled_decode(instance, arch, dim, dim_v, narrow),)
     features = PLAIN_FEATURES + OPTIONS * form.options + ("DROPOUT",) * form.dropout
     features += narrow_features(dtype) if narrow else ("WIDE_OUT",) * form.options
     return Kernel(
@@ -173,7 +177,7 @@ def attention(
         head_dim_v=dim_v,
         tile=(rows, keys, dim),
         pipeline="qr" if form.stages == 1 else "qr_async",
-        functions=functions,
+        functions=used,
         features=features + ("BATCH_INVARIANT",) * serving,
         variant="serving" * serving,
     )

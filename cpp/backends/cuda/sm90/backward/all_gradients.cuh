@@ -36,7 +36,7 @@ class AllGradients : Consumer<L> {
         if constexpr (kKeepsOwn) load_own();
         await_step(taken_);
 #pragma unroll 1
-        for (int left = steps - 1; left >= 0; --left, ++taken_) take_step(left == 0);
+        for (int left = steps - 1; left >= 0; --left, ++taken_) take_step(this->ends_job(left, flags_));
       } else {
         this->release_own(kValueSide);
         this->release_own(kScoreSide);
@@ -80,13 +80,14 @@ class AllGradients : Consumer<L> {
       start_scores<kValueSide, kStartsFromDeltas>(dp, first);
       if (half == 0) turns_.pass();
       find_gradients(s, dp, first, flags & kEdge, kept, ds);
-      stage_packed(ds, shared_address(shared_.exchange.ds[taken_ % 2][half]) +
-                           this->warp_offset() * kPanelRowBytes);
+      if constexpr (L::kMakesDq) {
+        stage_packed(ds, shared_address(shared_.exchange.ds[taken_ % 2][half]) +
+                             this->warp_offset() * kPanelRowBytes);
+      }
       if (half < kHalves - 1) {
         start_from_terms(s, dp, first + kGroupRows);
       } else {
-        fence_shared_for_copies();
-        hand_over(shared_.exchange_filled);
+        if constexpr (L::kMakesDq) fence_shared_for_copies(), hand_over(shared_.exchange_filled);
         if (is_last) this->release_own(kValueSide);
       }
       this->template start_gradient<kValueSide>(dv_, kept, slots, first);
@@ -94,16 +95,15 @@ class AllGradients : Consumer<L> {
     }
 
     Scores dq;
-    start_dq(dq);
-    await_channel();
+    if constexpr (L::kMakesDq) start_dq(dq), await_channel();
     if (!is_last) await_step(taken_ + 1);
-    await_product<1>(dk_);
+    await_product<L::kMakesDq>(dk_);
     pin(dv_), pin(kept), pin(ds);
     this->release(slots, kValueSide);
     this->release(slots, kScoreSide);
-    await_product<0>(dq);
+    if constexpr (L::kMakesDq) await_product<0>(dq);
     if (is_last) this->release_own(kScoreSide);
-    deliver_dq(dq, flags);
+    if constexpr (L::kMakesDq) deliver_dq(dq, flags);
   }
 
   // These three are for the 64 of the step's rows from `first` on.

@@ -44,7 +44,12 @@ class Consumer {
       await_own(kValueSide);
     } while (job().exists);
   }
+  // Or more, where the loader seeks them.
   FMHA_DEVICE int steps() const { return job().end - job().begin; }
+  static FMHA_DEVICE bool ends_job(int& left, uint32_t flags) {
+    if (L::kSeeksSteps && uniform(flags) & kEndsJob) left = 0;
+    return left == 0;
+  }
   FMHA_DEVICE void await_own(Side side) { shared_.own_filled[side].wait(job_number_); }
   FMHA_DEVICE void release_own(Side side) { shared_.own_drained[side].arrive_as_warp(); }
 
@@ -75,9 +80,10 @@ class Consumer {
 
   FMHA_DEVICE TileWeights weights_of(const Step& step, int first = 0) const {
     const int own = warp_token() + first_row(), other = step.first + first + first_column();
+    const bool is_broken = step.flags & kBroken;
     if constexpr (L::kOwn == Tokens::kKeys)
-      return {problem(), job().sequence, step.head, other, own};
-    return {problem(), job().sequence, step.head, own, other};
+      return {problem(), job().sequence, step.head, other, own, is_broken};
+    return {problem(), job().sequence, step.head, own, other, is_broken};
   }
 
   // Starts s on the score side, and dp on the value side.

@@ -44,7 +44,7 @@ struct Kernel {
     const int warp = uniform(threadIdx.x / 32);
     if (warp < 4) {
       shrink_registers<40>();
-      if (elect()) serve(params, shared, warp);
+      if ((L::kSeeksSteps && warp == 0) || elect()) serve(params, shared, warp);
     } else {
       grow_registers<232>();
       if constexpr (L::kMethod == Method::kAllGradients) {

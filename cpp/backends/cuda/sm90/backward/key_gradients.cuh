@@ -31,14 +31,14 @@ class KeyGradients : Consumer<L> {
       if (steps == 0) this->release_own(kFirst);
 #pragma unroll 1
       for (int left = steps - 1; left >= 0; --left, ++taken_) {
-        take_step<kFirst, kSecond>(sums, left == 0);
+        take_step<kFirst, kSecond>(sums, left);
       }
       this->template finish<kSecond>(sums);
     });
   }
 
   template <Side kFirst, Side kSecond>
-  FMHA_DEVICE void take_step(float (&sums)[L::channels(kSecond) / 2], bool is_last) {
+  FMHA_DEVICE void take_step(float (&sums)[L::channels(kSecond) / 2], int& left) {
     const Slots slots = this->next_slots();
     Scores x;
     this->await(slots, kFirst);
@@ -48,7 +48,7 @@ class KeyGradients : Consumer<L> {
     auto weights = this->weights_of(step);
     weights.pin();
     await_product<0>(x);
-    if (is_last) this->release_own(kFirst);
+    if (this->ends_job(left, step.flags)) this->release_own(kFirst);
 
     Packed packed;
     auto& exchanged = shared_.exchange.weights[warp_ % 4];

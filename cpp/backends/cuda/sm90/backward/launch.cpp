@@ -14,17 +14,24 @@ using gradients::SweepShape;
 constexpr int kWidestInOneSweep = 128;
 
 // As recipe.py has them.
-std::vector<SweepShape> sweeps_of(const fmha_kernel* kernel) {
+std::vector<SweepShape> sweeps_of(const fmha_kernel* kernel, const fmha_problem& problem) {
   const int rows = kernel->tile[0], keys = kernel->tile[1];
   const int d = kernel->head_dim, both = d + kernel->head_dim_v;
-  if (d <= kWidestInOneSweep) return {{Tokens::kKeys, keys, rows, 1, both, d}};
-  return {{Tokens::kKeys, keys, rows, 1, both}, {Tokens::kQueries, 2 * rows, keys, 1, d}};
+  const auto in_two = [&](int function) -> std::vector<SweepShape> {
+    return {{Tokens::kKeys, keys, rows, 1, both, 0, function},
+            {Tokens::kQueries, 128, 64, 1, d, 0, function + 1}};
+  };
+  if (d > kWidestInOneSweep) return in_two(gradients::kFirstSweep);
+  // Among scattered blocks, jobs would spend more time waiting for dq's turn than a sweep takes.
+  constexpr int kForBlocks = gradients::kFirstSweep + 1;
+  if (getenv("X_TWO") ? *getenv("X_TWO") == '1' : problem.features & FMHA_MASK_BLOCK && has_function(kernel, kForBlocks)) return in_two(kForBlocks);
+  return {{Tokens::kKeys, keys, rows, 1, both, d}};
 }
 
 // No job copies from such a tensor. Chunks of packed host arrays can have them.
 bool has_no_tokens(const fmha_tensor& t) { return !t.shape[0] || !t.shape[1] || !t.shape[2]; }
 
-fmha_status map_tiles(const SweepShape& shape, Params& params, fmha_message* error) {
+fmha_status map_tiles(const fmha_kernel* kernel, const SweepShape& shape, Params& params, fmha_message* error) {
   const Problem& p = params.pass.problem;
   const fmha_tensor *own[] = {&p.k, &p.v}, *streamed[] = {&p.q, &params.pass.dout};
   if (shape.own == Tokens::kQueries) std::swap(own, streamed);
@@ -38,7 +45,8 @@ fmha_status map_tiles(const SweepShape& shape, Params& params, fmha_message* err
   const fmha_tensor* results[] = {&params.pass.dk, &params.pass.dv, &params.pass.dq};
   params.wanted = 0;
   for (const Result result : {kDk, kDv, kDq}) {
-    if (!shape.dq_channels || !present(*results[result])) continue;
+    const bool has_courier = result == kDq ? shape.dq_channels : kernel->head_dim <= kWidestInOneSweep;
+    if (!has_courier || !present(*results[result])) continue;
     FMHA_TRY(map(*results[result], 16, params.results[result]));
     params.wanted |= 1 << result;
   }
@@ -59,7 +67,7 @@ int32_t rate(const fmha_kernel* kernel, const fmha_problem* problem, const fmha_
 
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_call* call,
                    fmha_message* error) {
-  const std::vector<SweepShape> shapes = sweeps_of(kernel);
+  const std::vector<SweepShape> shapes = sweeps_of(kernel, *problem);
   gradients::Sweep sweeps[2];
   Params params{};
   FMHA_TRY(gradients::begin(kernel, *problem, gradients::kTensorCoreBiasTile, shapes, params.pass,
@@ -69,11 +77,11 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   for (size_t i = 0; i < shapes.size(); ++i) {
     params.sweep = sweeps[i];
     if (!params.sweep.jobs) continue;
-    FMHA_TRY(map_tiles(shapes[i], params, error));
-    const Grid grid{
-        .blocks = {std::min<uint32_t>(params.sweep.jobs, call->device->multiprocessors), 1, 1},
-        .overlaps_previous = true};
-    FMHA_TRY(enqueue(function_of(kernel, gradients::kFirstSweep + i), grid, &params, call, error));
+    FMHA_TRY(map_tiles(kernel, shapes[i], params, error));
+    const uint32_t jobs = is_sparse(problem->attention) ? UINT32_MAX : params.sweep.jobs;
+    const Grid grid{.blocks = {std::min<uint32_t>(jobs, call->device->multiprocessors), 1, 1},
+                    .overlaps_previous = true};
+    FMHA_TRY(enqueue(function_for(problem->attention, kernel, shapes[i].function), grid, &params, call, error));
     params.follows_sweep = true;
   }
   return FMHA_OK;

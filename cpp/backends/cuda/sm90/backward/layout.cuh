@@ -22,6 +22,8 @@ enum StepFlag : uint32_t {
   kEdge = 1,       // the window or the length hides some keys
   kEarlierDq = 2,  // other tiles of keys have added to these rows' dq
   kEndsDq = 4,     // and none will after this one
+  kBroken = 8,  // ranges or blocks hide some
+  kEndsJob = 16,  // in a job that cannot count its steps beforehand
 };
 
 // What the consumers need to know of a step.
@@ -47,6 +49,7 @@ struct Shape {
   int step;   // streamed tokens
   int slots;  // tiles in the ring
   Variant variant;
+  bool leaves_dq;  // to a sweep over rows, though its method could make it
 };
 
 // Between the consumers and one of the two couriers, which take deliveries in turn.
@@ -79,6 +82,9 @@ struct Layout {
   static constexpr Variant kVariant = kShape.variant;
   static constexpr Tokens kOwn =
       kMethod == Method::kRowGradients ? Tokens::kQueries : Tokens::kKeys;
+  static constexpr bool kMakesDq = kMethod == Method::kAllGradients && !kShape.leaves_dq;
+  // The whole loading warp looks for the steps that a chart shows.
+  static constexpr bool kSeeksSteps = kVariant.sparse && kOwn == Tokens::kKeys;
   static constexpr int kOwnTokens = kMethod == Method::kKeyGradients ? kGroupRows : 2 * kGroupRows;
   static constexpr int kSlotBytes = 2 * kStep * (kD > kDv ? kD : kDv);
   static constexpr int kTerms = kOwn == Tokens::kKeys ? 2 * kStep : 0;

@@ -15,37 +15,68 @@ class Loader {
 #pragma unroll 1
     for (uint32_t number = 0;; ++number) {
       Job& job = shared_.jobs[number % kJobsKept];
-      draw(job);
-      const bool has_steps = job.exists && job.begin < job.end;
-      if (has_steps && number > 0) {
+      alone([&] { draw(job); });
+      Steps steps(params_.sweep, job, job.exists ? job.end : job.begin);
+      const bool has_steps = steps.any();
+      alone([&] {
+        if (L::kSeeksSteps && !has_steps) job.end = job.begin;
+        if (!has_steps || number == 0) return;
         prefetch_own<kValueSide>(job);
         prefetch_own<kScoreSide>(job);
-      }
+      });
       // The ring has room before the last job's own tiles are free.
-      int step = job.end;
-      if (has_steps) stream(job, --step);
-      load_own<kValueSide>(job, number, has_steps);
+      if (has_steps) stream(job, steps);
+      alone([&] { load_own<kValueSide>(job, number, has_steps); });
       if (!job.exists) break;
-      load_own<kScoreSide>(job, number, has_steps);
+      alone([&] { load_own<kScoreSide>(job, number, has_steps); });
 #pragma unroll 1
-      while (step > job.begin) stream(job, --step);
-      order_own(job, kDk, params_.pass.dk);
-      order_own(job, kDv, params_.pass.dv);
+      while (steps.any()) stream(job, steps);
+      alone([&] {
+        order_own(job, kDk, params_.pass.dk);
+        order_own(job, kDv, params_.pass.dv);
+      });
     }
-    order({.result = kNoMore});
-    order({.result = kNoMore});
+    alone([&] {
+      order({.result = kNoMore});
+      order({.result = kNoMore});
+    });
   }
 
  private:
   static constexpr bool kOwnsKeys = L::kOwn == Tokens::kKeys;
 
+  class EveryStep {
+   public:
+    FMHA_DEVICE EveryStep(const Sweep&, const Job& job, int end) : job_(job), end_(end) {}
+    FMHA_DEVICE bool any() const { return end_ > job_.begin; }
+    FMHA_DEVICE int take() { return --end_; }
+
+   private:
+    const Job& job_;
+    int end_;
+  };
+  using Steps = std::conditional_t<L::kSeeksSteps, ShownSteps, EveryStep>;
+
+  // Where a whole warp seeks the steps, one lane does all else.
+  template <class Act>
+  static FMHA_DEVICE void alone(Act act) {
+    if constexpr (L::kSeeksSteps) __syncwarp();
+    if (!L::kSeeksSteps || elect()) act();
+    if constexpr (L::kSeeksSteps) __syncwarp();
+  }
+
   FMHA_DEVICE void draw(Job& job) const {
     const Sweep& sweep = params_.sweep;
     job.exists = false;
-    while (!job.exists) {
-      const uint32_t ticket = atomicAdd(sweep.tickets, 1);
-      if (ticket >= sweep.ticket_count) return;
-      find_job<L::kOwn>(params_.pass.problem, sweep, ticket, job);
+    job.begin = 0;
+    if constexpr (L::kVariant.sparse) {
+      draw_sparse_job<L::kOwn>(params_.pass.problem, sweep, job);
+    } else {
+      while (!job.exists) {
+        const uint32_t ticket = atomicAdd(sweep.tickets, 1);
+        if (ticket >= sweep.ticket_count) return;
+        find_job<L::kOwn>(params_.pass.problem, sweep, ticket, job);
+      }
     }
   }
 
@@ -85,24 +116,38 @@ class Loader {
     load<kSide, L::kOwnTokens>(params_.own[kSide], own_rows(job), shared_.own_tile(kSide), filled);
   }
 
-  FMHA_DEVICE void stream(const Job& job, int number) {
-    const Pass& pass = params_.pass;
-    const Problem& p = pass.problem;
-    const Sequence& sequence = job.sequence;
-    if constexpr (kOwnsKeys) {
-      const RowStep step(pass, params_.sweep, job, number);
-      const Turn turn = present(pass.dq) ? step.turn : Turn{0, true};
-      const uint32_t flags =
-          step.has_edge * kEdge | (turn.index > 0) * kEarlierDq | turn.is_last * kEndsDq;
-      const Rows rows = rows_of(sequence.q, step.head, step.row);
-      fill({step.head, step.row, flags, step.place}, rows, pass.terms_at<float>(step.place));
-      order({rows, step.place, turn, kDq});
+  FMHA_DEVICE void stream(const Job& job, Steps& steps) {
+    const auto step = steps.take();
+    if constexpr (L::kSeeksSteps) {
+      const uint32_t flags = steps.any() ? 0 : kEndsJob;
+      alone([&] { stream_rows(job, step.row_step(params_.pass, params_.sweep, job), flags); });
+    } else if constexpr (kOwnsKeys) {
+      stream_rows(job, {params_.pass, params_.sweep, job, step}, 0);
+    } else if constexpr (L::kVariant.sparse) {
+      const Sweep& sweep = params_.sweep;
+      const sparse::Sight sight =
+          line_of(sweep, job, job.head, job.first / L::kOwnTokens).find(sweep.roster.chart, step);
+      stream_keys(job, sight.tile * L::kStep, sight.is_broken * kBroken);
     } else {
-      const int key = number * L::kStep;
-      const bool has_edge = sequence.has_edge(p, job.first, L::kOwnTokens, key, L::kStep);
-      fill({job.head, key, uint32_t{has_edge} * kEdge},
-           rows_of(sequence.k, job.head / p.heads_per_kv_head, key), nullptr);
+      stream_keys(job, step * L::kStep, 0);
     }
+  }
+
+  FMHA_DEVICE void stream_rows(const Job& job, const RowStep& step, uint32_t flags) {
+    const Pass& pass = params_.pass;
+    const Turn turn = present(pass.dq) ? step.turn : Turn{0, true};
+    flags |= step.has_edge * kEdge | step.is_broken * kBroken | (turn.index > 0) * kEarlierDq |
+             turn.is_last * kEndsDq;
+    const Rows rows = rows_of(job.sequence.q, step.head, step.row);
+    fill({step.head, step.row, flags, step.place}, rows, pass.terms_at<float>(step.place));
+    if constexpr (L::kMakesDq) order({rows, step.place, turn, kDq});
+  }
+
+  FMHA_DEVICE void stream_keys(const Job& job, int key, uint32_t flags) {
+    const Problem& p = params_.pass.problem;
+    flags |= job.sequence.has_edge(p, job.first, L::kOwnTokens, key, L::kStep) * kEdge;
+    fill({job.head, key, flags}, rows_of(job.sequence.k, job.head / p.heads_per_kv_head, key),
+         nullptr);
   }
 
   // The tile that is free first comes first.

@@ -13,7 +13,7 @@ enum Result : int8_t { kDk = kScoreSide, kDv = kValueSide, kDq, kNoMore };
 
 struct Params {
   RowMap own[2], streamed[2];  // by Side
-  RowMap results[3];           // by Result, where there is one sweep
+  RowMap results[3];           // by Result, where couriers take them
   uint32_t wanted;             // a bit for each of those
   gradients::Pass pass;
   gradients::Sweep sweep;

@@ -1,5 +1,6 @@
 """Hopper's backward kernels, on TMA and wgmma."""
 
+from functools import partial
 from typing import NamedTuple
 
 from gradients.functions import UNUSED_FIELDS, Variant, backward_dtypes, functions, tensor_core_bias
@@ -16,6 +17,7 @@ class Sweep(NamedTuple):
     own: int  # tokens
     step: int
     slots: int
+    leaves_dq: bool = False
 
 
 SWEEPS = {
@@ -37,15 +39,15 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     if instance["tile"] not in (None, tile):
         raise instance.error("tile", 'with head_dim = {} it is "{}x{}x{}"'.format(d, *tile))
     dims = f"d{d}" if d == dv else f"d{d}v{dv}"
-    name = f"{arch}_backward_{dtype}_{dims}{variant.suffix}"
+    stem = f"{arch}_backward_{dtype}_{dims}"
 
-    def function(sweep: Sweep) -> Function:
+    def function(sweep: Sweep, form: Variant) -> Function:
         method = f"sm90::backward::Method::k{sweep.method}Gradients"
         shape = initialiser(
-            d=d, dv=dv, method=method, step=sweep.step, slots=sweep.slots, variant=variant
+            d=d, dv=dv, method=method, step=sweep.step, slots=sweep.slots, variant=form, leaves_dq=sweep.leaves_dq
         )
         return Function(
-            name=f"{name}_{sweep.method.lower()}",
+            name=f"{stem}{form.suffix}_{sweep.method.lower()}" + "_but_dq" * sweep.leaves_dq,
             header="sm90/backward/kernel.cuh",
             body=f"sm90::backward::Kernel<{ELEMENTS[dtype]}, sm90::backward::Shape{shape}>",
             threads=384,
@@ -53,8 +55,12 @@ def kernel(instance: Instance, arch: str) -> Kernel:
             shared_bytes=BLOCK_BYTES,
         )
 
+    used = [variant.sweep(partial(function, sweep)) for sweep in sweeps]
+    if len(sweeps) == 1 and not any(variant):
+        for_blocks = sweeps[0]._replace(leaves_dq=True), Sweep("Row", own=128, step=64, slots=8)
+        used += [function(sweep, variant._replace(sparse=True)) for sweep in for_blocks]
     return Kernel(
-        name=name,
+        name=stem + variant.suffix,
         dtype=dtype,
         dtypes=backward_dtypes(dtype),
         features=variant.features,
@@ -62,7 +68,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dv,
         tile=tile,
         pipeline="qr_async",
-        functions=functions(dtype, tensor_core_bias(dtype), *map(function, sweeps)),
+        functions=functions(dtype, tensor_core_bias(dtype), *used),
     )
 
 

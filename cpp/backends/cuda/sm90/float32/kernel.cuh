@@ -6,11 +6,11 @@
 // cluster, with one chunk in each block.
 #pragma once
 
-#include "device/chains.cuh"
 #include "device/scores.cuh"
 #include "sm90/float32/exchange.cuh"
 #include "sm90/float32/parts.cuh"
 #include "split_kv/mask.cuh"
+#include "split_kv/stretches.cuh"
 #include "split_kv/trim.cuh"
 
 namespace fmha::cuda::sm90::float32 {
@@ -52,6 +52,7 @@ class Kernel {
     const int sharers = kSpreads ? __clusterSizeInBlocks() : 1;
     if (!split_kv::claim_work(params, shared.work, [] {}, sharers)) return;
     split_kv::trim_to_mask(params, shared.work);
+    split_kv::begin_stretches<kChainTerms<float>>(params, shared.work);
     Kernel block(params, shared);
     block.prepare();
     const bool has_rows = kGroups == kChunks || block.group_ * kGroupRows < shared.work.rows;
@@ -129,10 +130,31 @@ class Kernel {
     meet();
   }
 
+  template <class TakeTile, class SetAside, class TakeBack>
+  FMHA_DEVICE void for_tiles(TakeTile take_tile, SetAside set_aside, TakeBack take_back) {
+    const auto take_keys = [&](Keys keys) {
+      const int end = uniform(keys.end);
+#pragma unroll 1
+      for (int key = uniform(keys.begin); key < end; key += kKeys) take_tile(key);
+    };
+    const auto restart = [&] {
+      fetch(work_.keys.begin, 0);
+      arriving_.put(shared_.buffers[0]);
+      fetch(work_.keys.begin, 1);
+      meet();
+    };
+    in_chains<kChainTerms<float>>(
+        uniform(work_.share.begin), uniform(work_.share.end),
+        [&](int first, int last) {
+          split_kv::for_stretches<kChainTerms<float>>(params_, p_.is_sparse, shared_.work,
+                                                      {first, last}, take_keys, restart);
+        },
+        set_aside, take_back);
+  }
+
   // For a warpgroup without rows.
   FMHA_DEVICE void only_load() {
-#pragma unroll 1
-    for (int key = work_.keys.begin; key < work_.keys.end; key += kKeys) {
+    const auto load_tile = [&](int key) {
 #pragma unroll
       for (int phase = 0; phase < 2; ++phase) {
         put_after(key, phase);
@@ -142,18 +164,13 @@ class Kernel {
         meet();
         fetch(key, phase + 2);
       }
-    }
+    };
+    for_tiles(load_tile, [] {}, [] {});
   }
 
   FMHA_DEVICE void attend() {
     EarlierChains earlier;
-    in_chains<kChainTerms<float>>(
-        uniform(work_.keys.begin), uniform(work_.keys.end),
-        [&](int first, int last) {
-#pragma unroll 1
-          for (int key = first; key < last; key += kKeys) attend_tile(key);
-        },
-        [&] { set_aside(earlier); }, [&] { take_back(earlier); });
+    for_tiles([&](int key) { attend_tile(key); }, [&] { set_aside(earlier); }, [&] { take_back(earlier); });
     store();
   }
 
@@ -238,12 +255,9 @@ class Kernel {
     }
     apply_options<Exact<float>, InFragment>(s, p_, options,
                                             {.first = key + first_column(), .end = work_.keys.end});
-    if (work_.is_masked) {
+    if (work_.needs_mask(key, kKeys)) {
       uint32_t shown[2][kKeys / 32];
-      split_kv::read_mask<kKeys>(shown, p_.mask,
-                                 {offset_of(p_.mask, work_.sequence, rows[0].head, rows[0].index),
-                                  offset_of(p_.mask, work_.sequence, rows[1].head, rows[1].index)},
-                                 key, work_.keys.end);
+      split_kv::read_mask<kKeys>(shown, p_, p_.is_sparse, work_, rows, key);
       hide_unset(s, shown);
     }
     if (key < work_.seen_by_all.begin || key + kKeys > work_.seen_by_all.end) {

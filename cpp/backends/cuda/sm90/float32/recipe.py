@@ -2,7 +2,7 @@
 
 from manifest import Instance
 from records import Function, Kernel, Recipe, attention_dtypes
-from split_kv.functions import ALL_FEATURES, combine
+from split_kv.functions import ALL_FEATURES, functions
 
 KEYS, PART_BYTES = 64, 3 * 2
 SPREAD_DIM = 1024  # over a cluster of up to eight blocks
@@ -38,7 +38,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dim,
         tile=(rows, KEYS, chunk * chunks),
         pipeline="qr",
-        functions=(attend, combine("fp32")),
+        functions=functions(attend, "fp32"),
     )
 
 

@@ -45,7 +45,9 @@ class Fp8Consumer {
         shared_.ring.release(k_slot);
         if (step & (kEdge | kMasked | kLast)) [[unlikely]] {
           if (step & kLast) shared_.q_drained[group_].arrive_as_warp();
-          Logits<L>().template apply<false>(s, params_, job(), warp_row() + first_row(), step);
+          Logits<L> logits;
+          logits.template prepare<false>(softmax_, params_, job(), warp_row() + first_row(), step);
+          logits.template apply<false>(s, params_, job(), warp_row() + first_row(), step);
         }
         find_weights(s);
       } else {

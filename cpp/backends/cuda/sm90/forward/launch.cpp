@@ -9,7 +9,7 @@
 namespace fmha::cuda::sm90::forward {
 namespace {
 
-enum Functions { kAttend, kCombine, kPackMask, kAttendToSplit, kAlignBias };
+enum Functions { kAttend, kCombine, kPackMask, kAttendToSplit, kSurvey, kOrderJobs, kAlignBias };
 
 // Fewer rows to a copy would leave the copy engine behind the tensor cores.
 constexpr int kSmallestBox = 8;
@@ -49,7 +49,7 @@ int32_t accept_options(const fmha_kernel* kernel, const fmha_problem& problem, f
 
 int32_t accept_counts(const fmha_kernel* kernel, const fmha_attention& a, fmha_message* why) {
   if (a.sequences > FMHA_MAX_LENGTH || run_limit(a, tile_rows(kernel)) > FMHA_MAX_LENGTH ||
-      (present(a.mask) && packed_blocks(a, tile_keys(kernel)) > FMHA_MAX_LENGTH)) {
+      (has_dense_mask(a) && packed_blocks(a, tile_keys(kernel)) > FMHA_MAX_LENGTH)) {
     return FMHA_DECLINE(why, "the problem has more than 2^30 tiles");
   }
   return 1;
@@ -81,9 +81,16 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
         map_bias(function_of(kernel, kAlignBias), params.problem.bias, params.bias, call, error));
   }
   params.mask = {};
-  if (present(a.mask) && params.job_limit && a.max_kv_len) {
+  if (has_dense_mask(a) && params.job_limit && a.max_kv_len) {
     FMHA_TRY(pack_mask(function_of(kernel, kPackMask), params.problem, tile_keys(kernel),
                        params.mask, call, error));
+  }
+  FMHA_TRY(sparse::survey(kernel, kSurvey, params.problem, tiles_of(kernel), a.max_q_len,
+                          params.chart, call, error));
+  params.order = nullptr;
+  if (is_sparse(a) && params.job_limit > workers) {
+    FMHA_TRY(sparse::order_jobs(function_of(kernel, kOrderJobs), params.chart, a.q.shape[1],
+                                std::max(params.runs_at_once, 1), params.order, call, error));
   }
 
   // Blocks without a job still help to clear the padding.
@@ -143,9 +150,9 @@ Division divide(const fmha_kernel* kernel, const Outline& o, Copies copies) {
   const float partial_bytes = 4.f * o.sequences * o.heads * o.longest * o.dv;
   load.bytes /= blocks_of(kernel);
   load.partial_bytes = partial_bytes / blocks_of(kernel);
-  // A mask may leave many splits nothing to do, so there must be more of them.
+  // A dense mask may leave many splits nothing to do, so there must be more of them.
   Load expected = load;
-  if (o.features & FMHA_MASK) expected.mean_steps /= 2;
+  if ((o.features & (FMHA_MASK | FMHA_MASK_BLOCK)) == FMHA_MASK) expected.mean_steps /= 2;
   int splits = quickest_division(expected, pace, workers).splits;
   if (splits * partial_bytes > kMostPartialBytes || o.longest > kMostSplitRows) splits = 1;
   return {splits, time_of(load, pace, workers, splits)};

@@ -4,11 +4,17 @@
 #include "host/attention.hpp"
 #include "sm90/forward/pace.hpp"
 #include "sm90/forward/params.hpp"
+#include "sparse/launch.hpp"
 
 namespace fmha::cuda::sm90::forward {
 
 inline int tile_rows(const fmha_kernel* kernel) { return kernel->tile[0]; }
 inline int tile_keys(const fmha_kernel* kernel) { return kernel->tile[1]; }
+
+// Each warpgroup has a band.
+inline sparse::Tiles tiles_of(const fmha_kernel* kernel) {
+  return {.rows = tile_rows(kernel), .keys = tile_keys(kernel), .band_rows = 64};
+}
 
 // Declines, returning 0, a problem with options or arrays that an aligned kernel cannot take.
 int32_t accept(const fmha_kernel* kernel, const fmha_problem& problem, fmha_message* why);

@@ -25,7 +25,7 @@ enum StepFlag : uint32_t {
   kLast = 2,
   kVisible = 4,         // some row sees some key
   kEdge = 8,            // the window or the length hides some
-  kMasked = 16,         // the mask hides some
+  kMasked = 16,         // the mask or the ranges hide some
   kDiagonal = kMasked,  // in an ALiBi kernel, which has no mask: some row's nearest key is here
   kStop = 32,
   kTakeBack = 64,   // first, the earlier chains join the accumulator

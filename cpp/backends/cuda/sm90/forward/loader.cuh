@@ -52,12 +52,9 @@ class Loader {
         asked = true;
       }
       const bool any = tile < tiles.end, last = next >= tiles.end;
-      step(
-          job,
-          any ? uint32_t(tile) << kTileShift | tiles.flags(tile) | place_in_job(number, last)
-              : kFirst | kLast,
-          any ? pieces_of({job.sequence, kv_head, job.k_start, {tiles.first_key, job.kv_len}}, tile)
-              : Pieces{});
+      const uint32_t order = any ? tiles.step(tile) | place_in_job(number, last) : kFirst | kLast;
+      const KeyRun keys{job.sequence, kv_head, job.k_start, {tiles.first_key, job.kv_len}};
+      step(job, order, any ? pieces_of(keys, order >> kTileShift) : Pieces{});
       if (last) return;
       tile = next;
     }

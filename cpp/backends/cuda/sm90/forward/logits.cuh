@@ -5,6 +5,7 @@
 #include "device/online_softmax.cuh"
 #include "sm90/forward/layout.cuh"
 #include "sm90/shared/packed_mask.cuh"
+#include "sparse/shown.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -46,7 +47,9 @@ class Logits {
     } else if constexpr (L::kOptions == Options::kAlibi) {
       softmax.shift_rows(kNoShift, kNoShift);
     }
+    own_words_[0] = own_words_[1] = 0;  // or they would hold registers throughout
     if (!L::kHasMask || !(step & kMasked)) return;
+    if (!kSteady && params.problem.is_sparse) return find_own_words(params, job, row, step);
     // A quad's lanes share out its two rows.
     asm volatile(
         "prefetch.global.L1 [%0];" ::"l"(mask_words(params.mask, job, row + lane() % 2 * 8, step)));
@@ -71,9 +74,12 @@ class Logits {
     if (L::kHasMask && step & kMasked) {
       uint32_t shown[2][kWords];
 #pragma unroll
-      for (int i = 0; i < 2 * kWords; ++i)
+      for (int i = 0; i < 2 * kWords; ++i) {
         shown[i / kWords][i % kWords] =
-            mask_words(params.mask, job, row + i / kWords * 8, step)[i % kWords];
+            !kSteady && p.is_sparse
+                ? __shfl_sync(kAllLanes, own_words_[i / kWords], i % kWords, 4)
+                : mask_words(params.mask, job, row + i / kWords * 8, step)[i % kWords];
+      }
       hide_unset(s, shown);
     }
     if (step & kEdge) {
@@ -101,7 +107,19 @@ class Logits {
     return words_of<kWords>(mask, plane_of(mask, job.sequence, job.head), row, step >> kTileShift);
   }
 
+  // A quad's lanes share out the words of its two rows.
+  FMHA_DEVICE void find_own_words(const Params& params, const Job& job, int row, uint32_t step) {
+    const int word = min(lane() % 4, kWords - 1), key = (step >> kTileShift) * L::kKeys + 32 * word;
+    const Corner corners[] = {{job.sequence, job.head, min(row, job.end_row - 1), key},
+                              {job.sequence, job.head, min(row + 8, job.end_row - 1), key}};
+    sparse::find_shown<32>(own_words_, params.problem, corners, job.kv_len);
+    if (!params.problem.has_dense_mask) return;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) own_words_[i] &= mask_words(params.mask, job, row + 8 * i, step)[word];
+  }
+
   RowOptions<float> options_[2];
+  uint32_t own_words_[2];
   float slope_, rise_;
 };
 

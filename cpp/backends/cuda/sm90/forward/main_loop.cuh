@@ -72,9 +72,11 @@ class Consumer {
   // each kind of step, and float16's longer copies are slower than one ahead of them all.
   static constexpr bool kClosesEarly = kMeansCanOverflow<T> && L::kBlocks == 1;
 
-  static FMHA_DEVICE bool is_steady(uint32_t step) {
-    constexpr uint32_t kBent = L::kOptions == Options::kAlibi ? kDiagonal : 0;
-    return (step & (kFirst | kVisible | kTakeBack | kSetAside | kBent)) == kVisible;
+  // A steady step has no code for ranges and blocks.
+  FMHA_DEVICE bool is_steady(uint32_t step) const {
+    const bool is_alibi = L::kOptions == Options::kAlibi;
+    const uint32_t special = is_alibi ? kDiagonal : params_.problem.is_sparse * kMasked;
+    return (step & (kFirst | kVisible | kTakeBack | kSetAside | special)) == kVisible;
   }
 
   FMHA_DEVICE const Job& job() const { return shared_.jobs[(jobs_begun_ - 1) % kJobsKept]; }

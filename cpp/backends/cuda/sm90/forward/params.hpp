@@ -7,6 +7,7 @@
 #include "sm90/shared/packed_mask.hpp"
 #include "sm90/shared/row_map.hpp"
 #include "sm90/shared/tickets.hpp"
+#include "sparse/chart.hpp"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -28,6 +29,8 @@ struct Params {
   struct {
     int32_t q, k, v, out;
   } piece_bytes;
+  sparse::Chart chart;
+  const uint32_t* order;  // of the chart's jobs, if some must wait for others
 };
 
 }  // namespace fmha::cuda::sm90::forward

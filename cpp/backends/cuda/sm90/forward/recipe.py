@@ -12,9 +12,10 @@ from records import (
     initialiser,
     require_16_bits,
 )
-from schedule.functions import PLAN_AND_JOIN
+from schedule.functions import SCHEDULING
 from sm80.forward.recipe import scheduled_decode
 from sm90.shared.parts import BARRIER_BYTES, PACK_MASK, STAGED_PANEL_BYTES, TILE_BYTES
+from sparse.functions import MASKS, ORDER_JOBS, SURVEY
 from split_kv.functions import PLAIN_FEATURES, combine
 
 MOST_SLOTS = 8
@@ -32,11 +33,11 @@ class Options(NamedTuple):
 
 
 OPTIONS = {
-    False: Options("kNone", "", ("MASK",)),
-    True: Options("kAll", "_options", ("MASK", "BIAS", "ALIBI", "SOFTCAP")),
-    "softcap": Options("kSoftcap", "_softcap", ("MASK", "SOFTCAP")),
+    False: Options("kNone", "", MASKS),
+    True: Options("kAll", "_options", (*MASKS, "BIAS", "ALIBI", "SOFTCAP")),
+    "softcap": Options("kSoftcap", "_softcap", (*MASKS, "SOFTCAP")),
     "alibi": Options("kAlibi", "_alibi", ("ALIBI",)),
-    "bias": Options("kBias", "_bias", ("MASK", "BIAS")),
+    "bias": Options("kBias", "_bias", (*MASKS, "BIAS")),
 }
 BIAS_SLOTS = 2
 ONES_BYTES = 1024  # see fp8_loop.cuh
@@ -177,7 +178,7 @@ def attend(instance: Instance, name: str, splits: bool, by_rows: bool = False) -
 def static_functions(instance: Instance, name: str) -> list[Function]:
     whole, split = (attend(instance, name, splits) for splits in (False, True))
     aligning = [ALIGN_BIAS] * (instance["options"] == "bias")
-    return [whole, combine(instance["dtype"]), PACK_MASK, split, *aligning]
+    return [whole, combine(instance["dtype"]), PACK_MASK, split, SURVEY, ORDER_JOBS, *aligning]
 
 
 def takes_any_pages(instance: Instance) -> bool:
@@ -199,7 +200,7 @@ def serving_functions(instance: Instance, arch: str, name: str) -> list[Function
     many = attend(instance, name, splits=True)
     few = scheduled_decode(instance, arch, sizes.d, sizes.dv, narrow=is_fp8)
     by_rows = [attend(instance, name, splits=True, by_rows=True)] * takes_any_pages(instance)
-    return [*PLAN_AND_JOIN, many, few, PACK_MASK, *by_rows]
+    return [*SCHEDULING, many, few, PACK_MASK, *by_rows]
 
 
 def kernel(instance: Instance, arch: str) -> Kernel:

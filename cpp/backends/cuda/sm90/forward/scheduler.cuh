@@ -1,6 +1,7 @@
 // The warp that takes jobs from the grid's common queue and fetches their queries.
 #pragma once
 
+#include "device/running_sum.cuh"
 #include "schedule/queue.cuh"
 #include "sm90/forward/layout.cuh"
 #include "sm90/shared/gather.cuh"
@@ -57,6 +58,12 @@ class JobOrder {
 
   FMHA_DEVICE Job find_rows(uint32_t ticket) {
     const uint32_t heads = p_.q.shape[1];
+    if (params_.order) {
+      const sparse::Chart& chart = params_.chart;
+      const auto [head, number] = job_at(chart, heads, params_.order[ticket]);
+      const sparse::Line line = chart.lines[chart.place(head, number)];
+      return line.sequence < 0 ? Job{} : describe(line.sequence, head, line.tile);
+    }
     if (!present(p_.seqstart_q) && !present(p_.q_eff_lens)) {
       const Place at = place(ticket, heads * uint32_t(p_.sequences), runs_in(p_.max_q_len));
       return describe(at.head / heads, at.head % heads, at.run);
@@ -83,15 +90,6 @@ class JobOrder {
 
   FMHA_DEVICE uint32_t runs_in(uint32_t rows) const { return (rows + job_rows_ - 1) / job_rows_; }
 
-  static FMHA_DEVICE uint32_t running_sum(uint32_t x) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const uint32_t before = __shfl_up_sync(kAllLanes, x, distance);
-      if (lane() >= distance) x += before;
-    }
-    return x;
-  }
-
   FMHA_DEVICE Place place(uint32_t index, uint32_t heads, uint32_t runs) const {
     const uint32_t together = is_even() ? 1 : min(heads, 5 * params_.runs_at_once / (2 * runs) + 1);
     const uint32_t alone = heads - together;
@@ -102,9 +100,10 @@ class JobOrder {
 
   FMHA_DEVICE Job describe(int sequence, int head, int run) const {
     const Span q = query_span(p_, sequence), k = key_span(p_, sequence);
-    // Where later rows see more keys, the odd blocks make a short job first rather than last.
-    const int spare = runs_in(q.length) * job_rows_ - int(q.length);
-    const int first = run * job_rows_ - (is_even() ? 0 : spare / kGroupRows * kGroupRows);
+    // Where later rows see more keys, the odd blocks make a short job first rather than last. But
+    // a chart's lines start at row 0.
+    const int spare = is_even() || p_.is_sparse ? 0 : runs_in(q.length) * job_rows_ - int(q.length);
+    const int first = run * job_rows_ - spare / kGroupRows * kGroupRows;
     return {.sequence = sequence,
             .head = head,
             .first_row = max(first, 0),

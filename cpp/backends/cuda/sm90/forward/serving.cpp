@@ -52,19 +52,20 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   schedule::Launch scheduled(kernel, *problem, many, true, call);
   Params params{};
   if (!stage(*problem, call, params.problem)) return FMHA_OUT_OF_MEMORY;
-  if (present(a.mask) && scheduled.has_many_rows() && a.sequences && a.max_kv_len) {
+  if (has_dense_mask(a) && scheduled.has_many_rows() && a.sequences && a.max_kv_len) {
     FMHA_TRY(pack_mask(function_of(kernel, kPackMask), params.problem, tile_keys(kernel),
                        params.mask, call, error));
     // The summaries of tiles count a sequence's padding too.
     if (problem->features & FMHA_BATCH_INVARIANT) params.mask.coverage = nullptr;
   }
-  FMHA_TRY(scheduled.plan(params.problem, error));
+  FMHA_TRY(scheduled.plan(params.problem, error, tiles_of(kernel)));
   if (!scheduled.has_many_rows()) return scheduled.finish(error);
 
   const Copies copies = copies_for(kernel, page_size_of(a));
   FMHA_TRY(describe_rows(kernel, a, copies, params, error));
   const split_kv::Partition partition = scheduled.params_for(schedule::kManyRows).partition;
   params.queue = partition.queue;
+  params.chart = partition.chart;
   params.partial_softmax = partition.partial_softmax;
   params.partial_out = static_cast<float*>(partition.partial_out);
   params.has_short_offsets = has_short_offsets(a.k) && has_short_offsets(a.v);

@@ -4,10 +4,12 @@
 #include "device/masking.cuh"
 #include "sm90/forward/layout.cuh"
 #include "sm90/shared/packed_mask.cuh"
+#include "sparse/chart.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
-// Lives in the loading warp, where lane g answers for warpgroup g.
+// Lives in the loading warp, where lane g answers for warpgroup g. With a chart, tiles are numbered
+// by their rank among those that it shows, in all but what `step` returns.
 template <class L>
 class JobTiles {
  public:
@@ -22,6 +24,13 @@ class JobTiles {
     first_key = keys.begin;
     begin_ = first_key / L::kKeys;
     end = keys.begin < keys.end ? (keys.end + L::kKeys - 1) / L::kKeys : 0;
+    if (is_charted()) {
+      const sparse::Chart& chart = params.chart;
+      const int line = chart.first_line(job.sequence, job.q_start) +
+                       uint32_t(job.first_row) / (L::kGroups * kGroupRows);
+      line_ = {chart, chart.place(job.head, line), job.sequence};
+      begin_ = 0, end = line_.shown();
+    }
     if constexpr (L::kSplits) {
       const int share = uint32_t(max(end - begin_, 0) + job.splits - 1) / job.splits;
       begin_ += job.split * share;
@@ -50,6 +59,23 @@ class JobTiles {
     return kOutward && tile <= middle_ ? end - middle_ + tile - begin_ : end - tile;
   }
 
+  // The tile, and this warpgroup's flags for it.
+  FMHA_DEVICE uint32_t step(int tile) const {
+    if (!is_charted()) return uint32_t(tile) << kTileShift | flags(tile);
+    const sparse::Sight sight = line_.find(params_.chart, tile, min(lane(), L::kGroups - 1));
+    const uint32_t found = sight.is_shown ? flags(sight.tile) : 0;
+    return uint32_t(sight.tile) << kTileShift | found | (found && sight.is_broken ? kMasked : 0);
+  }
+
+  int first_key, end;
+
+ private:
+  // ALiBi's scores fall with distance, so going outward from the diagonal keeps the maximum still.
+  static constexpr bool kOutward = L::kOptions == Options::kAlibi;
+
+  FMHA_DEVICE bool masked() const { return L::kHasMask && params_.mask.bits; }
+  FMHA_DEVICE bool is_charted() const { return L::kHasMask && params_.problem.is_sparse; }
+
   FMHA_DEVICE uint32_t flags(int tile) const {
     const int key = tile * L::kKeys;
     if (max(key, any_.begin) >= min(key + L::kKeys, any_.end)) return 0;
@@ -66,17 +92,9 @@ class JobTiles {
     return found & kSomeShown ? kVisible | edge | (found & kSomeHidden ? kMasked : 0) : 0;
   }
 
-  int first_key, end;
-
- private:
-  // ALiBi's scores fall with distance, so going outward from the diagonal keeps the maximum still.
-  static constexpr bool kOutward = L::kOptions == Options::kAlibi;
-
-  FMHA_DEVICE bool masked() const { return L::kHasMask && params_.mask.bits; }
-
   // The first tile from this one on in which the mask shows something, or else `end`.
   FMHA_DEVICE int shown_from(int tile) const {
-    if (!masked()) return tile;
+    if (!masked() || is_charted()) return tile;
 #pragma unroll 1
     for (; tile < end; tile += 32) {
       uint32_t found = 0;
@@ -99,6 +117,7 @@ class JobTiles {
   const Params& params_;
   const Job& job_;
   Keys any_, all_;
+  sparse::LineReader line_;
   int begin_, middle_;
 };
 

@@ -2,7 +2,7 @@
 
 from manifest import Instance
 from records import ELEMENTS, Function, Kernel, Recipe, attention_dtypes, require_16_bits
-from schedule.functions import PLAN_AND_JOIN
+from schedule.functions import SCHEDULING
 from split_kv.functions import PLAIN_FEATURES
 
 SHARED_BYTES = 227 * 1024
@@ -28,7 +28,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=512,
         tile=(64, 64, 576),
         pipeline="qr_async",
-        functions=(*PLAN_AND_JOIN, attend),
+        functions=(*SCHEDULING, attend),
     )
 
 

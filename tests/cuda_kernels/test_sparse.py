@@ -1,0 +1,150 @@
+"""Ranges and blocks at sizes where a chart has many patches, and its jobs are sorted and cut.
+
+The oracle would be too slow here, so torch works out the dense mask's results in float64.
+"""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import fmha_native as fm
+from fmha_native import masks
+
+pytestmark = pytest.mark.large
+
+HEADS, KV_HEADS, DIM, LENGTH = 8, 4, 64, 3000
+FAR = 150_000  # more keys than any kernel's line of one range has patches for
+ROWS = np.arange(LENGTH)
+
+
+def one_range(starts, stops):
+    return np.stack(np.broadcast_arrays(starts, stops), -1)[..., None, :].astype(np.int32)
+
+
+def blocks(*shape):
+    return np.random.default_rng(0).random(shape) < 0.15
+
+
+# The rows, the keys and the options.
+PATTERNS = {
+    "documents": (LENGTH, LENGTH, {"key_ranges": masks.documents([700, 3, 1500, 797])}),
+    "leading_keys": (
+        LENGTH,
+        LENGTH,
+        {"key_ranges": masks.leading_and_window(LENGTH, leading=4, left=100)},
+    ),
+    "a_few_rows_see_all": (
+        LENGTH,
+        LENGTH,
+        {"key_ranges": masks.union(masks.window(LENGTH, left=50), one_range(0, (ROWS < 9) << 20))},
+    ),
+    "rows_and_keys_left_out": (
+        LENGTH,
+        LENGTH,
+        {"key_ranges": one_range(1000, np.where(ROWS // 500 % 2, 1700, 0))},
+    ),
+    "a_window_for_each_head": (
+        LENGTH,
+        LENGTH,
+        {"key_ranges": one_range(ROWS - 40 * np.arange(HEADS)[:, None] ** 2, ROWS + 1)},
+    ),
+    "blocks": (LENGTH, LENGTH, {"mask": blocks(24, 24), "mask_block": (128, 128)}),
+    "blocks_for_each_head": (
+        LENGTH,
+        9000,
+        {"mask": blocks(HEADS, 15, 30), "mask_block": (200, 300)},
+    ),
+    "far_apart": (
+        384,
+        FAR,
+        {"key_ranges": one_range(ROWS[:384] // 192 * 131_000 + 4090, ROWS[:384] // 192 * 140_000 + 4100)},
+    ),
+    "decode_in_blocks": (2, 20_000, {"mask": blocks(1, 313), "mask_block": (2, 64)}),
+}
+
+
+@cache
+def dense_mask(name):
+    rows, keys, options = PATTERNS[name]
+    if "key_ranges" in options:
+        return masks.to_dense(options["key_ranges"], keys)
+    height, width = options["mask_block"]
+    return options["mask"].repeat(height, -2).repeat(width, -1)[..., :rows, :keys]
+
+
+@cache
+def solved(torch, name, dtype):
+    """The arrays, the options, and what they must give, all on the GPU."""
+    rows, keys, options = PATTERNS[name]
+    torch.manual_seed(0)
+    q, dout = torch.randn(2, HEADS, rows, DIM, device="cuda").to(dtype)
+    k, v = torch.randn(2, KV_HEADS, keys, DIM, device="cuda").to(dtype)
+    shown = torch.from_numpy(dense_mask(name).copy()).cuda().expand(HEADS, rows, keys)
+    leaves = [x.double().requires_grad_() for x in (q.clone(), k.clone(), v.clone())]
+    out, lse = torch.empty_like(leaves[0]), torch.empty_like(leaves[0][..., 0])
+    for head in range(HEADS):
+        used, own = shown[head].any(0), head * KV_HEADS // HEADS
+        scores = leaves[0][head] @ leaves[1][own, used].T / DIM**0.5
+        weights = scores.exp() * shown[head][:, used]
+        result = weights / weights.sum(1, keepdim=True).clamp(1e-300) @ leaves[2][own, used]
+        result.backward(dout[head].double())
+        out[head], lse[head] = result.detach(), weights.detach().sum(1).log()
+    there = {x: torch.from_numpy(y).cuda() for x, y in options.items() if x != "mask_block"}
+    return (dout, q, k, v), options | there, out, lse, [x.grad for x in leaves]
+
+
+def problem(torch, target, name):
+    if target.dtype.itemsize == 1:
+        pytest.skip("for 16 bits or more")
+    return solved(torch, name, getattr(torch, target.dtype.name))
+
+
+def run(target, function, *arrays, **options):
+    try:
+        return function(*arrays, **options, kernel=target.kernel)
+    except fm.UnsupportedError as error:
+        target.declined(error)
+
+
+def assert_rows_agree(torch, actual, expected, name):
+    """Each is held to its own size or the mean, so that one lost or repeated tile shows."""
+    errors, sizes = (actual - expected).norm(dim=-1), expected.norm(dim=-1)
+    units = 4 if actual.element_size() == 2 else 64
+    allowed = units * torch.finfo(actual.dtype).eps * sizes.clamp(sizes[sizes > 0].mean().item())
+    wrong = (~(errors <= allowed)).nonzero()
+    assert not len(wrong), f"{len(wrong)} rows of {name} are wrong, from {wrong[0].tolist()} on"
+
+
+def with_hidden_tiles_spoilt(torch, name, array):
+    """NaN in each run of 384 keys, whole tiles in every kernel, that no row comes near."""
+    shown = dense_mask(name).reshape(-1, array.shape[1]).any(0)
+    runs = np.arange(len(shown)) // 384
+    is_hidden = np.bincount(runs, shown)[runs] == 0
+    return array.masked_fill(torch.from_numpy(is_hidden[:, None]).cuda(), torch.nan)
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_forward(torch, target, name):
+    (_, q, k, v), options, out, lse, _ = problem(torch, target, name)
+    k, v = (with_hidden_tiles_spoilt(torch, name, x) for x in (k, v))
+    results = run(target, fm.attention, q, k, v, return_lse=True, **options)
+    assert_rows_agree(torch, results[0], out, "out")
+    torch.testing.assert_close(results[1].double(), lse, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_backward(torch, backward, name):
+    (dout, q, k, v), options, out, lse, expected = problem(torch, backward, name)
+    k, v = (with_hidden_tiles_spoilt(torch, name, x) for x in (k, v))
+    arrays = dout, q, k, v, out.to(q.dtype), lse.to(torch.promote_types(q.dtype, torch.float32))
+
+    def gradients(**more):
+        into = {x: torch.full_like(y, torch.nan) for x, y in zip("qkv", (q, k, v), strict=True)}
+        return run(backward, fm.attention_backward, *arrays, into=into, **options, **more)[:3]
+
+    ordered = gradients()
+    for found in ordered, gradients(deterministic=False):
+        for actual, right, gradient in zip(found, expected, ("dq", "dk", "dv"), strict=True):
+            assert_rows_agree(torch, actual, right, gradient)
+    assert all(map(torch.equal, ordered, gradients())), "a second call differs"
