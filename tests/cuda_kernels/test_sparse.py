@@ -56,9 +56,9 @@ PATTERNS = {
         {"mask": blocks(HEADS, 15, 30), "mask_block": (200, 300)},
     ),
     "far_apart": (
-        384,
+        500,
         FAR,
-        {"key_ranges": one_range(ROWS[:384] // 192 * 131_000 + 4090, ROWS[:384] // 192 * 140_000 + 4100)},
+        {"key_ranges": one_range(ROWS[:500] // 384 * 131_000 + 4090, ROWS[:500] // 384 * 140_000 + 4100)},
     ),
     "decode_in_blocks": (2, 20_000, {"mask": blocks(1, 313), "mask_block": (2, 64)}),
 }
@@ -107,11 +107,16 @@ def run(target, function, *arrays, **options):
         target.declined(error)
 
 
-def assert_rows_agree(torch, actual, expected, name):
-    """Each is held to its own size or the mean, so that one lost or repeated tile shows."""
+def usual_sizes(torch, name):
+    """Of the rows of out and dq, where their terms do not happen to cancel."""
+    return torch.from_numpy(np.sqrt(DIM / dense_mask(name).sum(-1).clip(1))).cuda()
+
+
+def assert_rows_agree(torch, actual, expected, name, usual=None):
+    """Each is held to its own size or the usual one, so that a lost or repeated tile shows."""
     errors, sizes = (actual - expected).norm(dim=-1), expected.norm(dim=-1)
-    units = 4 if actual.element_size() == 2 else 64
-    allowed = units * torch.finfo(actual.dtype).eps * sizes.clamp(sizes[sizes > 0].mean().item())
+    sizes = sizes.clamp(sizes[sizes > 0].mean() if usual is None else usual)
+    allowed = (4 if actual.element_size() == 2 else 64) * torch.finfo(actual.dtype).eps * sizes
     wrong = (~(errors <= allowed)).nonzero()
     assert not len(wrong), f"{len(wrong)} rows of {name} are wrong, from {wrong[0].tolist()} on"
 
@@ -129,7 +134,7 @@ def test_forward(torch, target, name):
     (_, q, k, v), options, out, lse, _ = problem(torch, target, name)
     k, v = (with_hidden_tiles_spoilt(torch, name, x) for x in (k, v))
     results = run(target, fm.attention, q, k, v, return_lse=True, **options)
-    assert_rows_agree(torch, results[0], out, "out")
+    assert_rows_agree(torch, results[0], out, "out", usual_sizes(torch, name))
     torch.testing.assert_close(results[1].double(), lse, atol=2e-3, rtol=0)
 
 
@@ -145,6 +150,7 @@ def test_backward(torch, backward, name):
 
     ordered = gradients()
     for found in ordered, gradients(deterministic=False):
-        for actual, right, gradient in zip(found, expected, ("dq", "dk", "dv"), strict=True):
-            assert_rows_agree(torch, actual, right, gradient)
+        assert_rows_agree(torch, found[0], expected[0], "dq", usual_sizes(torch, name))
+        assert_rows_agree(torch, found[1], expected[1], "dk")
+        assert_rows_agree(torch, found[2], expected[2], "dv")
     assert all(map(torch.equal, ordered, gradients())), "a second call differs"

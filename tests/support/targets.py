@@ -84,6 +84,8 @@ class Target:
         if self.held == "host":
             return function(**arguments, **where)
         moved = arguments if self.held == "all_gpu" else OPERATIONS[self.op].main_arrays
+        if getattr(arguments.get("key_ranges"), "dtype", "int32") not in ("int32", "int64"):
+            moved = set(moved) - {"key_ranges"}  # a GPU takes no others
         return gpu_arrays.call(function, arguments | where, moved)
 
     def run(self, function, **arguments):

@@ -40,6 +40,7 @@ FIELDS = {
     "unaligned": Field(one_of(False, True), None),
     "serving": Field(one_of(False, True), None),
     "narrow": Field(one_of(False, True), None),
+    "sparse": Field(one_of(False, True), None),
 }
 
 
@@ -69,6 +70,8 @@ def listed_rows(instances: Sequence[Instance], arch: str) -> list[Row]:
         for field in [*recipe.refuses, *(x for x in special if x not in recipe.special_forms)]:
             if instance[field]:
                 raise instance.error(field, f"{op} in the {family} family has no such choice")
+        if instance["sparse"] is not None and "sparse" not in recipe.special_forms:
+            raise instance.error("sparse", f"{op} in the {family} family has no such choice")
         if arch in recipe.archs:
             kernel = recipe.kernel(instance, arch)
             row = Row(kernel, op, f"{host}::{kernel.variant}" if kernel.variant else host)

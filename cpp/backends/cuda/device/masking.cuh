@@ -43,6 +43,22 @@ FMHA_DEVICE uint32_t columns_before(int column) {
   return __funnelshift_lc(~0u, 0, own / 8 * 2 + min(own % 8, 2));
 }
 
+// The same for those among some keys, where the fragment starts at `first_key`.
+FMHA_DEVICE uint32_t columns_among(Keys keys, int first_key) {
+  return columns_before(keys.end - first_key) & ~columns_before(keys.begin - first_key);
+}
+
+// Hides one row's scores, of the 64 from `first` on, unless their columns have such a bit.
+template <int N>
+FMHA_DEVICE void hide_columns(float (&s)[N], int row, uint32_t shown, int first = 0) {
+  // Bits become predicates several at a time, which is cheaper than comparing each column.
+#pragma unroll
+  for (int bit = 0; bit < 32; ++bit) {
+    const int i = first + bit / 2 * 4 + 2 * row + bit % 2;
+    if (i < N && !(shown & 1u << bit)) s[i] = -kInfinity;
+  }
+}
+
 // Hides the scores outside each row's keys, NaN included. The tile starts at `first_key`.
 template <int N>
 FMHA_DEVICE void hide_outside(float (&s)[N], const Keys (&keys)[2], int first_key) {
@@ -50,15 +66,7 @@ FMHA_DEVICE void hide_outside(float (&s)[N], const Keys (&keys)[2], int first_ke
   for (int first = 0; first < N; first += 64) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      // Bits become predicates several at a time, which is cheaper than comparing each column.
-      const int key = first_key + 2 * first;
-      const uint32_t shown =
-          columns_before(keys[row].end - key) & ~columns_before(keys[row].begin - key);
-#pragma unroll
-      for (int bit = 0; bit < 32; ++bit) {
-        const int i = first + bit / 2 * 4 + 2 * row + bit % 2;
-        if (i < N && !(shown & 1u << bit)) s[i] = -kInfinity;
-      }
+      hide_columns(s, row, columns_among(keys[row], first_key + 2 * first), first);
     }
   }
 }

@@ -24,6 +24,7 @@ struct Problem : fmha_attention {
   double dropout_scale;
   Dropout dropout;
   int32_t ranges;  // in a row of `key_ranges`, or 0
+  int32_t range_pairs;  // that hold those, and at least 1
   // The mask is of one kind or the other. With ranges or blocks the problem is sparse, and gets a
   // chart: see sparse/chart.hpp.
   int32_t has_dense_mask, has_blocks, is_sparse;

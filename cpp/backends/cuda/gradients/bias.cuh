@@ -15,7 +15,7 @@ struct Term {
 
 // `Products` is a family's way to s and dp. It has a Precision, the Places of a thread's kScores
 // scores, a tile of kRows by kKeys, and kSharedBytes.
-template <class Products>
+template <class Products, bool kSparse>
 class BiasGradient {
   using Precision = typename Products::Precision;
   using Places = typename Products::Places;
@@ -46,7 +46,7 @@ class BiasGradient {
         __syncthreads();
       }
       const Term& term = terms[number % kPlanned];
-      if (term.is_seen) add_term(params.pass, term, sums, memory);
+      if (term.is_seen) add_term(params, term, sums, memory);
     }
     const int warp = threadIdx.x / 32;
     const Baton<Real, N> baton(params.relay, work.place, kRows * kKeys, warp * 32 * N, warp,
@@ -99,19 +99,21 @@ class BiasGradient {
     return term;
   }
 
-  static FMHA_DEVICE void add_term(const Pass& pass, const Term& term, Real (&sums)[N],
-                                   unsigned char* memory) {
+  static FMHA_DEVICE void add_term(const BiasParams& params, const Term& term, Real (&sums)[N],
+ unsigned char* memory) {
+    const Pass& pass = params.pass;
     const Problem& p = pass.problem;
     const Sequence& sequence = term.sequence;
     const int row = term.row + Products::thread_row(), key = term.key + Products::thread_key();
     const RowTerms<Real, Places, N> terms(pass, sequence, term.head, row);
-    const Weights<Precision, Places, N, Variant{.options = true, .sparse = true}> weights(
-        p, sequence, term.head, row, key, p.is_sparse);
+    Weights<Precision, Places, N, Variant{.options = true, .sparse = kSparse}> weights(
+        p, sequence, term.head, row, key);
+    if (kSparse) weights.read_chart(params.chart);
     Real s[N] = {}, dp[N] = {}, unused[N] = {};
     Products::multiply(pass, term, s, dp, memory);
     weights.find_factors(dp, terms.delta());
     weights.find(s, unused, terms.offset());
-    weights.hide(s, term.has_edge);
+    weights.hide(s, kSparse || term.has_edge);
 #pragma unroll
     for (int i = 0; i < N; ++i) sums[i] = fma(s[i], dp[i], sums[i]);
   }

@@ -1,12 +1,11 @@
 """What the recipes of backward kernels have in common."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from manifest import Instance
 from records import DTYPES, ELEMENTS, FLOATS, Function, attention_dtypes, initialiser
-from sparse.functions import MASKS, SURVEY_THREADS
+from sparse.functions import MASKS, SURVEY_THREADS, with_sparse_form
 
 FEATURES = (
     *("BATCH_MODE", "GROUP_MODE", "EFF_LENS", "CAUSAL", "WINDOW", "Q_OFFSET"),
@@ -38,12 +37,11 @@ class Variant(NamedTuple):
 
     def sweep(self, build: Callable[["Variant"], Function]) -> Function:
         """With its sparse form, if it has one."""
-        sparse_form = None if self.dropout else build(self._replace(sparse=True))
-        return replace(build(self), sparse_form=sparse_form)
+        return with_sparse_form(lambda sparse: build(self._replace(sparse=sparse)), not self.dropout)
 
     @property
     def suffix(self) -> str:
-        return "_options" * self.options + "_dropout" * self.dropout + "_sparse" * self.sparse
+        return "_options" * self.options + "_dropout" * self.dropout
 
     def __str__(self) -> str:
         return initialiser(**self._asdict())
@@ -77,6 +75,7 @@ def functions(dtype: str, bias: Function, *sweeps: Function) -> tuple[Function, 
             header="gradients/tally.cuh",
             body=f"gradients::{body}",
             threads=SURVEY_THREADS,
+            resident_blocks=4,
         )
         for body in ("Tally", "Enrol")
     )
@@ -84,11 +83,14 @@ def functions(dtype: str, bias: Function, *sweeps: Function) -> tuple[Function, 
 
 
 def tensor_core_bias(dtype: str) -> Function:
-    return Function(
-        name=f"mma_bias_gradient_{dtype}",
-        header="sm80/backward/bias.cuh",
-        body=f"gradients::BiasGradient<sm80::backward::BiasProducts<{ELEMENTS[dtype]}>>",
-        threads=128,
-        resident_blocks=3,
-        shared_bytes=64 * 1024,
+    products = f"sm80::backward::BiasProducts<{ELEMENTS[dtype]}>"
+    return with_sparse_form(
+        lambda sparse: Function(
+            name=f"mma_bias_gradient_{dtype}",
+            header="sm80/backward/bias.cuh",
+            body=f"gradients::BiasGradient<{products}, {sparse:d}>",
+            threads=128,
+            resident_blocks=3,
+            shared_bytes=64 * 1024,
+        )
     )

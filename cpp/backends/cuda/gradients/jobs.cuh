@@ -162,8 +162,7 @@ struct RowStep {
   int head, row;
   int place;  // of these rows' terms
   Turn turn;  // among the tiles of keys that add to these rows' dq
-  bool has_edge;
-  bool is_broken;  // by ranges or blocks
+  bool has_edge;  // ranges and blocks make edges too
 
   RowStep() = default;
 
@@ -177,7 +176,6 @@ struct RowStep {
     turn = {(job.first >> sweep.own.shift) - (keys.begin >> sweep.own.shift),
             keys.end - job.first <= sweep.own.size()};
     has_edge = sequence.has_edge(pass.problem, row, rows, job.first, sweep.own.size());
-    is_broken = false;
   }
 };
 

@@ -95,7 +95,8 @@ void plan_sweep(const SweepShape& shape, int64_t blocks, Pass& pass, Sweep& swee
                 Workspace& workspace) {
   const bool owns_keys = shape.own == Tokens::kKeys;
   const bool makes_dq = present(pass.dq) && (!owns_keys || shape.dq_channels);
-  const bool by_keys = present(pass.dk) || present(pass.dv) || pass.sweeps_dbias;
+  const bool by_keys = present(pass.dk) || present(pass.dv) || pass.sweeps_dbias ||
+ (pass.problem.is_sparse && present(pass.dbias));  // for its chart
   const bool is_wanted = makes_dq || (owns_keys && by_keys);
   sweep = is_wanted ? divide_sweep(pass, shape, blocks) : Sweep{};
   if (!sweep.jobs) return;
@@ -200,7 +201,7 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
       accept_aligned("out", p.out, nullptr) && accept_aligned("dout", pass.dout, nullptr);
   const auto run = [&](Functions function, const Grid& grid, const void* params) {
     if (!grid.blocks[0]) return FMHA_OK;
-    return enqueue(function_of(kernel, function), grid, params, call, error);
+    return enqueue(function_for(p, kernel, function), grid, params, call, error);
   };
   const Grid preparing{.blocks = {uint32_t(prepare.clearing_blocks + places_of(pass)), 1, 1},
                        .threads = uint32_t(kThreadsToPrepareRow * pass.rows.size()),
@@ -215,6 +216,7 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
   const int warps = function_of(kernel, kClearUnseen).threads / 32;
   const uint32_t clearing = std::min<int64_t>(ceil_div(rows_to_clear(pass), warps), 1 << 20);
   FMHA_TRY(run(kClearUnseen, {.blocks = {clearing, 1, 1}}, &prepare));
+  bias.chart = sweeps[0].roster.chart;
   return run(kBias, {.blocks = {uint32_t(bias_tiles * bias.parts), 1, 1}}, &bias);
 }
 

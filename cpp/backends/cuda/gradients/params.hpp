@@ -138,6 +138,7 @@ struct BiasParams {
   int64_t terms_in_all, terms_per_part;
   uint32_t* tickets;
   Relay relay;
+  sparse::Chart chart;  // the first sweep's
 };
 
 constexpr int kThreadsToPrepareRow = 4;

@@ -95,7 +95,7 @@ struct ShownStep {
   FMHA_DEVICE RowStep row_step(const Pass& pass, const Sweep& sweep, const Job& job) const {
     RowStep step(pass, sweep, job, number);
     step.turn = {int(sight >> kRankShift), bool(sight & kEndsLine)};
-    step.is_broken = sight & kBroken;
+    step.has_edge |= sight & kBroken;
     return step;
   }
 };

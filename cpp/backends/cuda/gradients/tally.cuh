@@ -81,7 +81,10 @@ class Enrol {
     for (int first = 0; first < tiles; first += blockDim.x) {
       const int i = first + threadIdx.x;
       Duty& duty = duties[sweep.tile_in_order(min(i, tiles - 1))];
-      if (i < tiles) duty.steps_per_part = part_of(duty, mean, sweep.roster.most_steps);
+      if (i < tiles) {
+        const bool blocks_others = sweep.roster.spacing > 0 && starts_late(&duty, tiles - 1 - i);
+        duty.steps_per_part = part_of(duty, blocks_others, mean, sweep.roster.most_steps);
+      }
       const uint32_t end = running_sum_in_block(i < tiles ? duty.parts() : 0u, jobs);
       if (i < tiles) duty.end_job = end;
     }
@@ -97,11 +100,25 @@ class Enrol {
   // In times the mean: a duty that is cut, and its parts.
   static constexpr float kLong = 4, kPart = 2;
 
-  // The parts of a long duty, such as that of leading keys, neither outlast the other jobs nor keep
-  // them waiting for dq's turn.
-  static FMHA_DEVICE uint32_t part_of(const Duty& duty, float mean, uint32_t most_steps) {
-    if (duty.steps <= fminf(kLong * mean, most_steps)) return 0;
-    return fminf(kPart * mean * (duty.end - duty.begin()) / duty.steps, most_steps);
+  // Steps go from the last rows to the first. So leading keys, which every row sees, would keep the
+  // tiles after them waiting for dq's turn.
+  static FMHA_DEVICE bool starts_late(const Duty* own, int later_tiles) {
+    bool is_late = false;
+#pragma unroll 4
+    for (int i = 1; i <= min(later_tiles, 16); ++i) {
+      const Duty& later = own[i];
+      is_late |= later.steps > 0 && later.begin() >= own->begin() && 2 * own->steps > 3 * later.steps &&
+                 own->end > later.end + max(later.steps / 2, 16u);
+    }
+    return is_late;
+  }
+
+  // Short parts keep others waiting less, but wait longer for each other's dk and dv.
+  static FMHA_DEVICE uint32_t part_of(const Duty& duty, bool blocks_others, float mean,
+                                      uint32_t most_steps) {
+    if (!blocks_others && duty.steps <= fminf(kLong * mean, most_steps)) return 0;
+    const float steps = blocks_others ? fmaxf(1.5f * sqrtf(duty.steps), kFewestSteps) : kPart * mean;
+    return fminf(steps * (duty.end - duty.begin()) / duty.steps, most_steps);
   }
 };
 

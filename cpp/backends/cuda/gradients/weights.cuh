@@ -26,21 +26,33 @@ FMHA_DEVICE float factor_after_packing(const Problem& p) {
   return kScalesKeptWeights<T> ? 1 : dropout_scale<float>(p);
 }
 
+// Bit i is set if the thread's score i is shown, where s[0] is at `row` and `key`.
+template <class Places, int N>
+FMHA_DEVICE uint32_t shown_scores(const Problem& p, const sparse::Chart& chart,
+                                  const Sequence& sequence, int head, int row, int key) {
+  const int place = chart.place(head, chart.first_line(sequence.number, sequence.q.start));
+  const sparse::Plane plane{chart.bounds_at(p, place), sequence.number, head, sequence.q.length,
+                            sequence.k.length};
+  return sparse::shown_scores<Places, N>(p, plane, row, key);
+}
+
 // A thread's N scores. The whole warp makes these together, best while the products are under way.
 template <class Precision, class Places, int N, Variant kVariant>
 class Weights {
   using Real = typename Precision::Real;
 
  public:
-  FMHA_DEVICE Weights(const Problem& p, const Sequence& sequence, int head, int row, int key, bool is_broken)
-      : p_(p), sequence_(sequence), head_(head), row_(row), key_(key), is_broken_(kVariant.sparse && is_broken) {
+  FMHA_DEVICE Weights(const Problem& p, const Sequence& sequence, int head, int row, int key)
+      : p_(p), sequence_(sequence), head_(head), row_(row), key_(key) {
     if (has_dropout()) kept_ = {p, {sequence.number, head, row, key}};
     if (kVariant.options && present(p.bias)) prefetch_bias();
     if (has_mask()) read_mask();
-    if (is_broken_) {
-      shown_ &= sparse::shown_scores<Places, N>(p, {sequence.number, head, row, key},
-                                                sequence.q.length, sequence.k.length);
-    }
+  }
+
+  // In a sparse function, a tile with an edge needs one of these two.
+  FMHA_DEVICE void show_only(uint32_t shown) { shown_ &= shown; }
+  FMHA_DEVICE void read_chart(const sparse::Chart& chart) {
+    show_only(shown_scores<Places, N>(p_, chart, sequence_, head_, row_, key_));
   }
 
   // Turns dp into what each weight is multiplied by to give its logit's gradient.
@@ -63,8 +75,8 @@ class Weights {
 
   // Follows `find`.
   FMHA_DEVICE void hide(Real (&s)[N], bool has_edge) const {
-    if (has_edge) hide_outside_window(s);
-    if (has_mask() || is_broken_) {
+    if (has_edge && !kVariant.sparse) hide_outside_window(s);
+    if (has_mask() || (has_edge && kVariant.sparse)) {
 #pragma unroll
       for (int i = 0; i < N; ++i) s[i] = shown_ & 1u << i ? s[i] : 0;
     }
@@ -204,7 +216,6 @@ class Weights {
   const Problem& p_;
   const Sequence& sequence_;
   const int head_, row_, key_;
-  const bool is_broken_;
   Kept<Places, N> kept_;
   uint32_t shown_ = ~0u;
 };

@@ -20,6 +20,7 @@ bool stage(const fmha_problem& problem, fmha_call* call, Problem& p) {
   p.dropout_scale = p.dropout.scale<double>();
   p.dropout_scale_f32 = p.dropout.scale<float>();
   p.ranges = present(p.key_ranges) ? range_count(p) : 0;
+  p.range_pairs = std::max((p.ranges + 1) / 2, 1);
   p.has_dense_mask = has_dense_mask(p);
   p.has_blocks = present(p.mask) && !p.has_dense_mask;
   p.is_sparse = is_sparse(p);

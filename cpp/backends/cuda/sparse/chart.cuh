@@ -23,6 +23,18 @@ FMHA_DEVICE int place_of_set_bit(uint32_t bits, int before) {
   return place;
 }
 
+// Tiles of one word that some band shows, and what one band makes of them.
+struct RestOfWord {
+  int word;
+  uint32_t left, shown, broken;
+
+  FMHA_DEVICE Sight take(int rank) {
+    const int bit = __ffs(left) - 1;
+    left &= left - 1;
+    return {32 * word + bit, rank, bool(shown >> bit & 1), bool(broken >> bit & 1)};
+  }
+};
+
 class LineReader {
  public:
   LineReader() = default;
@@ -34,6 +46,7 @@ class LineReader {
     shown_ = line.sequence == sequence ? line.shown : 0;
   }
 
+  FMHA_DEVICE int place() const { return place_; }
   FMHA_DEVICE int shown() const { return shown_; }
 
   FMHA_DEVICE Sight sight_of(const Chart& chart, int tile) const {
@@ -44,15 +57,19 @@ class LineReader {
     return {tile, rank, bool(bits & own), bool(patch.broken[0] & own)};
   }
 
-  // The tile of this rank, which must be below `shown()`, as one band sees it.
-  FMHA_DEVICE Sight find(const Chart& chart, int rank, int band = 0) const {
+  // From the tile of this rank, which must be below `shown()`, to the end of its word.
+  FMHA_DEVICE RestOfWord rest_from(const Chart& chart, int rank, int band) const {
     const Patch* all = first(chart);
     const Patch& patch =
         all[last_starting_by(rank, patches_, [&](int i) { return all[i].shown_before; })];
     const uint32_t within = rank - patch.shown_before;
     const int bit = place_of_set_bit(patch.shown_in_any(), within % 32);
-    return {int(patch.word + within / 32) * 32 + bit, rank, bool(patch.shown[band] >> bit & 1),
-            bool(patch.broken[band] >> bit & 1)};
+    return {int(patch.word + within / 32), patch.shown_in_any() & ~0u << bit, patch.shown[band],
+            patch.broken[band]};
+  }
+
+  FMHA_DEVICE Sight find(const Chart& chart, int rank) const {
+    return rest_from(chart, rank, 0).take(rank);
   }
 
   // The first tile from this one on that is hidden or of the other kind, or else `limit`.

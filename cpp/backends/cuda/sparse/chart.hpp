@@ -29,9 +29,15 @@ struct alignas(16) Line {
   int32_t shown;  // tiles of keys
 };
 
+// Two of a row's ranges, cut to its window and length. Without `key_ranges` a row has just those.
+struct alignas(16) Bounds {
+  int32_t begin[2], end[2];
+};
+
 struct Chart {
   Line* lines;     // by [plane, line]; null if the problem needs no chart
   Patch* patches;  // by [plane, line, patch]
+  Bounds* bounds;  // by [plane, line, row, pair]; rows past a sequence's end repeat its last
   Divisor tile_rows;
   Divisor group;  // heads that are interleaved into one run of rows
   int32_t band_rows, tile_keys;
@@ -47,6 +53,9 @@ struct Chart {
   }
   FMHA_INLINE int place(int head_group, int line) const {
     return (planes > 1 ? head_group * count : 0) + line;
+  }
+  FMHA_INLINE Bounds* bounds_at(const Problem& p, int place) const {
+    return bounds + int64_t{place} * (tile_rows.value * p.range_pairs);
   }
 };
 

@@ -18,6 +18,7 @@ bool lay_out(const Problem& p, Tiles tiles, int64_t longest, Chart& chart, fmha_
   const int32_t patches_of_ranges = 8 * p.ranges * (tiles.rows / band_rows) + 1;
   chart = {.lines = nullptr,
            .patches = nullptr,
+           .bounds = nullptr,
            .tile_rows = Divisor::of(tiles.rows),
            .group = Divisor::of(tiles.group),
            .band_rows = band_rows,
@@ -30,10 +31,12 @@ bool lay_out(const Problem& p, Tiles tiles, int64_t longest, Chart& chart, fmha_
 
   const int64_t lines = int64_t{chart.planes} * chart.count;
   const int64_t line_bytes = round_up(lines * sizeof(Line) + 1, 256);
-  void* memory = call->scratch(call, line_bytes + lines * chart.capacity * sizeof(Patch));
+  const int64_t patches = lines * chart.capacity, bounds = lines * tiles.rows * p.range_pairs;
+  void* memory = call->scratch(call, line_bytes + patches * sizeof(Patch) + bounds * sizeof(Bounds));
   if (!memory) return false;
   chart.lines = static_cast<Line*>(memory);
   chart.patches = reinterpret_cast<Patch*>(static_cast<char*>(memory) + line_bytes);
+  chart.bounds = reinterpret_cast<Bounds*>(chart.patches + patches);
   return true;
 }
 

@@ -1,99 +1,135 @@
-// Which keys `key_ranges` and a `mask_block` show to a row, for the tiles that they break.
+// Which keys a sparse problem shows to a row, in a tile that is not whole.
 #pragma once
 
 #include "device/masking.cuh"
 #include "device/places.cuh"
+#include "sparse/chart.hpp"
 
 namespace fmha::cuda::sparse {
 
-// It may be reversed, and reach outside the keys.
-FMHA_DEVICE Keys range_at(const fmha_tensor& ranges, int64_t offset) {
-  if (ranges.dtype == FMHA_INT32) {
-    const int32_t* bounds = static_cast<const int32_t*>(ranges.data) + offset;
-    return {bounds[0], bounds[1]};
+// Two ways for a word's bits to stand for keys: as 32 in a run,
+struct Run {
+  int first;
+
+  FMHA_DEVICE uint32_t among(Keys keys) const {
+    const auto before = [&](int key) { return __funnelshift_lc(~0u, 0, max(key - first, 0)); };
+    return before(keys.end) & ~before(keys.begin);
   }
-  const int64_t* bounds = static_cast<const int64_t*>(ranges.data) + offset;
-  return {int(clamp_to(bounds[0], 0, INT32_MAX)), int(clamp_to(bounds[1], 0, INT32_MAX))};
-}
+};
 
-// Bit i is set if `first` + i is among the keys.
-FMHA_DEVICE uint32_t bits_of(Keys keys, int first) {
-  const auto before = [&](int key) { return __funnelshift_lc(~0u, 0, max(key, first) - first); };
-  return before(keys.end) & ~before(keys.begin);
-}
+// or as a thread's own columns of a fragment.
+struct OwnColumns {
+  int first;
 
-// Entries for the keys from `end` on are not read.
-FMHA_DEVICE uint32_t shown_by_blocks(const Problem& p, Corner at, int end) {
-  const int64_t row = offset_of(p.mask, at.sequence, at.head, p.block_rows.quotient(at.row));
-  const int width = p.block_keys.value;
-  uint32_t shown = 0;
-#pragma unroll 1
-  for (int block = p.block_keys.quotient(at.key); max(block * width, at.key) < end; ++block) {
-    const uint32_t bits = bits_of({block * width, block * width + width}, at.key);
-    shown |= mask_shows(p.mask, row + block * p.mask.stride[3]) ? bits : 0;
-  }
-  return shown;
-}
+  FMHA_DEVICE uint32_t among(Keys keys) const { return columns_among(keys, first); }
+};
 
-// Bit i of each word is set if that corner's row is shown the key i further on, for i below kCount.
-// The rows must exist. The bits for keys from `kv_len` on mean nothing.
-template <int kCount, int N>
-FMHA_DEVICE void find_shown(uint32_t (&shown)[N], const Problem& p, const Corner (&at)[N],
-                            int kv_len) {
-  constexpr uint32_t kAll = ~0u >> (32 - kCount);
-  int64_t rows[N];
+// N of a thread's rows. Making this asks for their first ranges, so do that early.
+template <int N>
+class Rows {
+ public:
+  Rows() = default;
+
+  // The rows count from that of `bounds`.
+  FMHA_DEVICE Rows(const Problem& p, const Bounds* bounds, const int (&rows)[N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    rows[i] = offset_of(p.key_ranges, at[i].sequence, at[i].head, at[i].row);
-    shown[i] = p.ranges ? 0 : kAll;
+    for (int i = 0; i < N; ++i) first_[i] = bounds[rows[i] * p.range_pairs];
   }
-#pragma unroll 1
-  for (int range = 0; range < p.ranges; ++range) {
+
+  // By the ranges, the window and the length. The arguments must be the same again.
+  template <class Columns>
+  FMHA_DEVICE void find_shown(uint32_t (&shown)[N], const Problem& p, const Bounds* bounds,
+                              const int (&rows)[N], Columns columns) const {
+    const auto among = [&](const Bounds& pair) {
+      return columns.among({pair.begin[0], pair.end[0]}) | columns.among({pair.begin[1], pair.end[1]});
+    };
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      shown[i] |= bits_of(range_at(p.key_ranges, rows[i] + 2 * range), at[i].key) & kAll;
+    for (int i = 0; i < N; ++i) shown[i] = among(first_[i]);
+#pragma unroll 1
+    for (int pair = 1; pair < p.range_pairs; ++pair) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) shown[i] |= among(Bounds(bounds[rows[i] * p.range_pairs + pair]));
     }
   }
+
+ private:
+  Bounds first_[N];
+};
+
+// Clears the bits of the keys that a `mask_block` hides. The rows must exist, and entries for the
+// keys from `end` on are not read.
+template <int N, class Columns>
+FMHA_DEVICE void hide_blocks(uint32_t (&shown)[N], const Problem& p, int sequence,
+                             const int (&heads)[N], const int (&rows)[N], Columns columns, int end) {
   if (!p.has_blocks) return;
+  int64_t offsets[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) {
-    shown[i] &= shown_by_blocks(p, at[i], min(at[i].key + kCount, kv_len));
+    offsets[i] = offset_of(p.mask, sequence, heads[i], p.block_rows.quotient(rows[i]));
+  }
+  const auto hide = [&](auto shows) {
+    const int width = p.block_keys.value;
+#pragma unroll 1
+    for (int block = p.block_keys.quotient(columns.first); max(block * width, columns.first) < end; ++block) {
+      const uint32_t others = ~columns.among({block * width, block * width + width});
+#pragma unroll
+      for (int i = 0; i < N; ++i) shown[i] &= shows(offsets[i] + block * p.mask.stride[3]) ? ~0u : others;
+    }
+  };
+  if (p.mask.dtype == FMHA_BOOL) {
+    hide([&](int64_t offset) { return static_cast<const uint8_t*>(p.mask.data)[offset]; });
+  } else {
+    hide([&](int64_t offset) { return mask_shows(p.mask, offset); });
   }
 }
 
-// The same for 64 keys of one row.
-FMHA_DEVICE uint64_t shown_of_64(const Problem& p, Corner at, int kv_len) {
-  uint32_t halves[2];
-  find_shown<32>(halves, p, {at, {at.sequence, at.head, at.row, at.key + 32}}, kv_len);
-  return uint64_t{halves[1]} << 32 | halves[0];
-}
+// One head of one sequence, with the bounds from its row 0 on.
+struct Plane {
+  const Bounds* bounds;
+  int sequence, head, q_len, kv_len;
 
-// Bit i is set if the thread's score i is shown. The whole warp calls this. Rows past `q_len`
-// repeat the last.
+  // For `count` keys of each row. Rows past the end repeat the last.
+  template <int N, class Columns>
+  FMHA_DEVICE void find_shown(uint32_t (&shown)[N], const Problem& p, const int (&wanted)[N],
+                              Columns columns, int count) const {
+    int rows[N], heads[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) rows[i] = min(wanted[i], q_len - 1), heads[i] = head;
+    Rows<N>(p, bounds, rows).find_shown(shown, p, bounds, rows, columns);
+    hide_blocks(shown, p, sequence, heads, rows, columns, min(columns.first + count, kv_len));
+  }
+};
+
+// Bit i is set if the thread's score i is shown, where s[0] is at `row` and `key`. The whole warp
+// calls this.
 template <class Places, int N>
-FMHA_DEVICE uint32_t shown_scores(const Problem& p, Corner corner, int q_len, int kv_len) {
-  const auto at = [&](int row, int key) {
-    return Corner{corner.sequence, corner.head, min(corner.row + row, q_len - 1), corner.key + key};
-  };
+FMHA_DEVICE uint32_t shown_scores(const Problem& p, const Plane& plane, int row, int key) {
   uint32_t shown = 0;
   if constexpr (std::is_same_v<Places, InTransposedFragment>) {
     // Each lane finds the warp's 16 keys for two rows.
-    const int row = 2 * lane() - first_column();
+    const int own_row = row - first_column() + 2 * lane();
     uint32_t own[2];
-    find_shown<16>(own, p, {at(row, -first_row()), at(row + 1, -first_row())}, kv_len);
+    plane.find_shown(own, p, {own_row, own_row + 1}, Run{key - first_row()}, 16);
+    const uint32_t both = __byte_perm(own[0], own[1], 0x5410);
 #pragma unroll
     for (int i = 0; i < N; i += 4) {
-      const uint32_t pair = __shfl_sync(kAllLanes, own[0] | own[1] << 16, i + lane() % 4);
+      const uint32_t pair = __shfl_sync(kAllLanes, both, i + lane() % 4);
       // The product brings bits 0, 16, 8 and 24 together, in that order.
       shown |= (pair >> first_row() & 0x01010101) * 0x01040208 >> 24 << i;
     }
   } else {
-#pragma unroll 1
-    for (int r = 0; r <= Places::row(N - 1); ++r) {
-      const uint64_t keys = shown_of_64(p, at(Places::kRowStep * r, 0), kv_len);
+    constexpr int kRows = Places::row(N - 1) + 1;
+    int rows[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) rows[r] = row + Places::kRowStep * r;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint32_t runs[kRows];
+      plane.find_shown(runs, p, rows, Run{key + 32 * half}, 32);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (Places::row(i) == r) shown |= uint32_t(keys >> Places::column(i) & 1) << i;
+        const int column = Places::column(i);
+        if (column / 32 == half) shown |= (runs[Places::row(i)] >> column % 32 & 1) << i;
       }
     }
   }

@@ -1,10 +1,10 @@
 // Draws a chart. A block takes one line, and has a thread for each of its rows.
 #pragma once
 
+#include "device/masking.cuh"
 #include "device/overlap.cuh"
 #include "device/running_sum.cuh"
 #include "sparse/chart.cuh"
-#include "sparse/shown.cuh"
 
 namespace fmha::cuda::sparse {
 
@@ -74,7 +74,7 @@ class Survey {
 
   FMHA_DEVICE Line draw_line() const {
     __syncthreads();
-    find_hulls();
+    read_ranges();
     __syncthreads();
     const bool has_every_word = chart_.capacity == chart_.words;
     if (!has_every_word) {
@@ -89,24 +89,43 @@ class Survey {
     return {sequence_, tile_, count, rank(count)};
   }
 
-  FMHA_DEVICE void find_hulls() const {
-    if (threadIdx.x / 32 * 32 >= rows_) return;
+  // It may be reversed, and reach outside the keys.
+  FMHA_DEVICE Keys range_of(int head, int token, int r) const {
+    if (r >= p_.ranges) return r == 0 ? all_keys() : no_keys();
+    const auto bound = [&](int i) {
+      return int(clamp_to(load_index(p_.key_ranges, sequence_, head, token, 2 * r + i), 0, INT32_MAX));
+    };
+    return {bound(0), bound(1)};
+  }
+
+  FMHA_DEVICE void read_ranges() const {
+    if (threadIdx.x / 32 * 32 >= chart_.tile_rows.value) return;
     const int row = min(int(threadIdx.x), rows_ - 1), token = token_of(row);
     const int head = first_head_ + chart_.group.remainder(in_run(row));
-    const int64_t offset = offset_of(p_.key_ranges, sequence_, head, token);
     const Keys window = visible_keys(p_, token + diagonal_, kv_len_);
-    const bool is_blind = window.begin >= window.end;
-#pragma unroll 4
-    for (int r = 0; r < ranges(); ++r) {
-      const Keys range = p_.ranges ? range_at(p_.key_ranges, offset + 2 * r) : all_keys();
-      Keys any{max(range.begin, window.begin), min(range.end, window.end)};
-      if (any.begin >= any.end) any = no_keys();
-      const Keys all{is_blind || range.begin <= window.begin ? 0 : range.begin,
-                     is_blind || range.end >= window.end ? INT32_MAX : range.end};
-      Hull& hull = shared_.hulls[row / chart_.band_rows][r];
-      lower(hull.any.begin, any.begin), raise(hull.any.end, any.end);
-      raise(hull.all.begin, all.begin), lower(hull.all.end, all.end);
+    Bounds* const bounds = chart_.bounds_at(p_, blockIdx.x) + threadIdx.x * p_.range_pairs;
+#pragma unroll 1
+    for (int pair = 0; pair < p_.range_pairs; ++pair) {
+      const Keys ranges[] = {range_of(head, token, 2 * pair), range_of(head, token, 2 * pair + 1)};
+      Bounds cut;
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const Keys any = add_to_hull(shared_.hulls[row / chart_.band_rows][2 * pair + i], ranges[i], window);
+        cut.begin[i] = min(any.begin, any.end), cut.end[i] = any.end;
+      }
+      if (threadIdx.x < chart_.tile_rows.value) bounds[pair] = cut;
     }
+  }
+
+  // The warp's rows are in one band. Returns the keys that are in both the range and the window.
+  static FMHA_DEVICE Keys add_to_hull(Hull& hull, Keys range, Keys window) {
+    const bool is_blind = window.begin >= window.end;
+    Keys any{max(range.begin, window.begin), min(range.end, window.end)};
+    if (any.begin >= any.end) any = no_keys();
+    lower(hull.any.begin, any.begin), raise(hull.any.end, any.end);
+    raise(hull.all.begin, is_blind || range.begin <= window.begin ? 0 : range.begin);
+    lower(hull.all.end, is_blind || range.end >= window.end ? INT32_MAX : range.end);
+    return any;
   }
 
   static FMHA_DEVICE void lower(int& bound, int own) {

@@ -1,8 +1,7 @@
-// Reads a warp's part of the mask and the ranges where they lie, as the bits that hide_unset takes.
+// Reads a warp's part of an explicit mask where it lies, as the bits that hide_unset takes.
 #pragma once
 
-#include "sparse/shown.cuh"
-#include "split_kv/work.cuh"
+#include "device/masking.cuh"
 
 namespace fmha::cuda::split_kv {
 
@@ -30,20 +29,13 @@ FMHA_DEVICE uint32_t shown_run(const fmha_tensor& mask, int64_t row_offset, int 
 // Each lane of a quad reads a quarter of the kKeys keys of its two rows, and the quad pools them.
 // Returns whether the warp has any key shown.
 template <int kKeys, int kWords>
-FMHA_DEVICE bool read_mask(uint32_t (&shown)[2][kWords], const Problem& p, bool is_sparse, const Work& work,
-                           const Row (&rows)[2], int first_key) {
-  const int column = lane() % 4 * (kKeys / 4), key = first_key + column, end = work.keys.end;
-  const Corner corners[] = {{work.sequence, rows[0].head, rows[0].index, key},
-                            {work.sequence, rows[1].head, rows[1].index, key}};
-  uint32_t any = 0, runs[2] = {~0u, ~0u};
-  if (is_sparse) sparse::find_shown<kKeys / 4>(runs, p, corners, end);
+FMHA_DEVICE bool read_mask(uint32_t (&shown)[2][kWords], const fmha_tensor& mask,
+                           const int64_t (&row_offsets)[2], int first_key, int end) {
+  const int column = lane() % 4 * (kKeys / 4);
+  uint32_t any = 0;
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
-    uint32_t own = runs[row];
-    if (!is_sparse || p.has_dense_mask) {
-      const int64_t offset = offset_of(p.mask, work.sequence, rows[row].head, rows[row].index);
-      own &= shown_run<kKeys / 4>(p.mask, offset, key, end);
-    }
+    const uint32_t own = shown_run<kKeys / 4>(mask, row_offsets[row], first_key + column, end);
     any |= own;
 #pragma unroll
     for (int word = 0; word < kWords; ++word) {

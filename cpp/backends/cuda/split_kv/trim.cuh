@@ -42,7 +42,7 @@ FMHA_DEVICE void trim_to_mask(const Params& params, Work& work) {
   }
   __syncthreads();
   if (threadIdx.x == 0) {
-    work.share = work.keys = work.shown_count ? work.shown : Keys{0, 0};
+    work.keys = work.shown_count ? work.shown : Keys{0, 0};
     work.seen_by_all.end = min(work.seen_by_all.end, work.keys.end);
     work.is_masked = work.shown_count != uint32_t(rows) * (work.keys.end - work.keys.begin);
   }

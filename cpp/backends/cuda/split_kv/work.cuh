@@ -46,25 +46,25 @@ struct Work {
   int split, splits;
   int first_partial;  // under a schedule
   Keys keys, seen_by_all;
-  bool is_masked;  // a mask or ranges may hide some of them,
-  Keys unmasked;   // but for these
+  bool is_masked;  // a dense mask may hide some of them
   Keys shown;      // trim.cuh's findings so far
   uint32_t shown_count;
-  // The same as `keys`, unless there is a chart. Then it counts the keys of shown tiles only, and
+  // With a chart, the share counts the keys of shown tiles only, and
   // `keys` is one stretch of those at a time.
   Keys share;
   sparse::LineReader line;
+  Keys whole;  // of the stretch
   int resumes_at;  // in the share
   Keys reach;      // of the rows' windows
   int end_seen_by_all;
 
-  FMHA_DEVICE bool needs_mask(int key, int count) const {
-    return is_masked && (key < unmasked.begin || key + count > unmasked.end);
+  FMHA_DEVICE bool is_broken(int key, int count) const {
+    return key < whole.begin || key + count > whole.end;
   }
 
   // For a copy.
   FMHA_DEVICE void follow_stretch(const Work& original) {
-    keys = original.keys, seen_by_all = original.seen_by_all, unmasked = original.unmasked;
+    keys = original.keys, seen_by_all = original.seen_by_all, whole = original.whole;
   }
 
   FMHA_DEVICE bool is_split() const { return splits > 1; }
@@ -145,8 +145,7 @@ FMHA_DEVICE Keys describe_tile(const Params& params, int tile, Work& work) {
   work.first_index = partition.group.quotient(first_row);
   work.first_member = partition.group.remainder(first_row);
   work.kv_len = kv_len;
-  work.is_masked = p.has_dense_mask || p.is_sparse;
-  work.unmasked = {0, 0};
+  work.is_masked = p.has_dense_mask;
   work.shown = {INT32_MAX, 0};
   work.shown_count = 0;
   work.diagonal = diagonal_of(p, work.sequence, q_len, kv_len);

@@ -56,8 +56,9 @@ class Kernel {
     Tile::multiply(pass_, {sequence, step.head, step.row, job_.first}, s, dp, memory_);
 
     const RowTerms<Real, Places, N> terms(pass_, sequence, step.head, row);
-    const Weights<Exact<Real>, Places, N, Variant{.options = true, .sparse = kSparse}> weights(
-        p, sequence, step.head, row, job_.first + Tile::thread_key(), step.is_broken);
+    Weights<Exact<Real>, Places, N, Variant{.options = true, .sparse = kSparse}> weights(
+        p, sequence, step.head, row, job_.first + Tile::thread_key());
+    if (kSparse && step.has_edge) weights.read_chart(sweep_.roster.chart);
     weights.find_factors(dp, terms.delta());
     weights.find(s, dp, terms.offset());
     weights.hide(s, step.has_edge);

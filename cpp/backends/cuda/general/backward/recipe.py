@@ -2,37 +2,31 @@
 
 from gradients.functions import Variant, backward_dtypes, functions
 from records import DTYPES, ELEMENTS, BuiltIn, Function, Kernel
-
-EVERYTHING = Variant(options=True, dropout=False)
+from sparse.functions import with_sparse_form
 
 
 def kernel(arch: str, dtype: str) -> Kernel:
     real, channels = (8, 64) if dtype == "fp64" else (4, 128)
 
-    def function(name: str, header: str, body: str) -> Function:
-        return Function(
+    def function(name: str, header: str, body: str, choices: str) -> Function:
+        return with_sparse_form(lambda sparse: Function(
             name=f"general_{name}_{dtype}",
             header=f"general/backward/{header}",
-            body=body,
+            body=f"{body}<{choices}, {sparse:d}>",
             threads=256,
             resident_blocks=1,
             shared_bytes=2 * 64 * (64 * real + 16),
-        )
+        ))
 
     element = ELEMENTS[dtype]
     products = f"general::backward::Products<{element}>"
-    bias = function("bias_gradient", "products.cuh", f"gradients::BiasGradient<{products}>")
-
-    def form(variant: Variant) -> Function:
-        body = f"general::backward::Kernel<{element}, {channels}, {variant.sparse:d}>"
-        return function("sparse_" * variant.sparse + "backward", "kernel.cuh", body)
-
-    sweep = EVERYTHING.sweep(form)
+    bias = function("bias_gradient", "products.cuh", "gradients::BiasGradient", products)
+    sweep = function("backward", "kernel.cuh", "general::backward::Kernel", f"{element}, {channels}")
     return Kernel(
         name=f"{arch}_{sweep.name}",
         dtype=dtype,
         dtypes=backward_dtypes(dtype),
-        features=EVERYTHING.features,
+        features=Variant(options=True, dropout=False).features,
         head_dim=1024,
         head_dim_v=1024,
         tile=(64, 64, channels),

@@ -5,7 +5,6 @@
 #include "device/scores.cuh"
 #include "device/stored.cuh"
 #include "general/shared/panel.cuh"
-#include "sparse/shown.cuh"
 #include "split_kv/stretches.cuh"
 #include "split_kv/trim.cuh"
 
@@ -17,7 +16,7 @@ using split_kv::Work;
 
 // A warp keeps the same rows in both products and in the softmax between them. There, a team of
 // neighbouring lanes takes each row. With kMixed, T is float and each array has a dtype of its own.
-template <class T, int kRows, int kDimV, bool kMixed>
+template <class T, int kRows, int kDimV, bool kMixed, bool kSparse>
 class Kernel {
   using Real = RealOf<T>;
   using Partial = PartialSoftmax<Real>;
@@ -58,18 +57,22 @@ class Kernel {
     extern __shared__ __align__(128) unsigned char memory[];
     __shared__ Work work;
     if (!split_kv::claim_work(params, work, [] {})) return;
-    split_kv::trim_to_mask(params, work);
-    split_kv::begin_stretches<kChainTerms<T>>(params, work);
+    if constexpr (kSparse) {
+      split_kv::begin_stretches<kChainTerms<T>>(params, work);
+    } else {
+      split_kv::trim_to_mask(params, work);
+    }
     Kernel block(params, work, *reinterpret_cast<Shared*>(memory));
     EarlierChains earlier;
     const auto attend_keys = [&](Keys keys) {
 #pragma unroll 1
       for (int key = keys.begin; key < keys.end; key += kKeys) block.attend_tile(key);
     };
+    const Keys& share = kSparse ? work.share : work.keys;
     in_chains<kChainTerms<T>>(
-        work.share.begin, work.share.end,
+        share.begin, share.end,
         [&](int first, int last) {
-          split_kv::for_stretches<kChainTerms<T>>(params, params.problem.is_sparse, work,
+          split_kv::for_stretches<kChainTerms<T>, kSparse>(params, work,
                                                   {first, last}, attend_keys, [] {});
         },
         [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
@@ -184,12 +187,18 @@ class Kernel {
       const int key = first + i * kTeam;
       if (key >= visible.begin && key < visible.end) seen |= 1u << i;
     }
-    if (!work_.needs_mask(first - member(), kKeys)) return seen;
-    if (p_.is_sparse) {
-      const Corner corner{work_.sequence, row.head, row.index, first};
-      seen &= sparse::shown_scores<Places, kOwnKeys>(p_, corner, work_.q.length, work_.keys.end);
+    if (kSparse && work_.is_broken(first - member(), kKeys)) {
+#pragma unroll 1
+      for (int half = 0; half < 2; ++half) {
+        uint32_t run[1];
+        split_kv::find_shown(run, params_, work_, {team()}, sparse::Run{first + 32 * half}, 32);
+#pragma unroll
+        for (int i = 0; i < kOwnKeys / 2; ++i) {
+          seen &= ~((~run[0] >> i * kTeam & 1) << (half * kOwnKeys / 2 + i));
+        }
+      }
     }
-    if (!p_.has_dense_mask) return seen;
+    if (!work_.is_masked) return seen;
     const int64_t offset = offset_of(p_.mask, work_.sequence, row.head, row.index, first);
 #pragma unroll 1
     for (int i = 0; i < kOwnKeys; ++i) {

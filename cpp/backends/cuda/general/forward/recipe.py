@@ -12,6 +12,7 @@ from records import (
     narrow_features,
     over_narrow_caches,
 )
+from sparse.functions import with_sparse_form
 from split_kv.functions import ALL_FEATURES, functions
 
 THREADS = 256
@@ -35,14 +36,18 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     caches = (*EIGHT_BITS, *(("FLOAT16", "BFLOAT16") if dtype == "fp32" else (DTYPES[dtype],)))
     suffix = f"v{dim_v}_{rows}x64" + "_narrow" * narrow
     real, resident = (8, 1) if dtype == "fp64" else (4, 2)
-    attend = Function(
-        name=f"general_{arithmetic}_{suffix}",
-        header="general/forward/kernel.cuh",
-        body=f"general::forward::Kernel<{ELEMENTS[arithmetic]}, {rows}, {dim_v}, {narrow:d}>",
-        threads=THREADS,
-        resident_blocks=resident,
-        shared_bytes=(rows + 64) * (64 * real + 16) + (rows + 128) * 12 + rows * real,
-    )
+
+    def form(sparse: bool) -> Function:
+        choices = f"{ELEMENTS[arithmetic]}, {rows}, {dim_v}, {narrow:d}, {sparse:d}"
+        return Function(
+            name=f"general_{arithmetic}_{suffix}",
+            header="general/forward/kernel.cuh",
+            body=f"general::forward::Kernel<{choices}>",
+            threads=THREADS,
+            resident_blocks=resident,
+            shared_bytes=(rows + 64) * (64 * real + 16) + (rows + 128) * 12 + rows * real,
+        )
+
     return Kernel(
         name=f"{arch}_general_{dtype}_{suffix}",
         dtype=dtype,
@@ -52,7 +57,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
         head_dim_v=dim_v,
         tile=tile,
         pipeline="qr",
-        functions=functions(attend, arithmetic),
+        functions=functions(with_sparse_form(form), arithmetic),
     )
 
 

@@ -100,9 +100,11 @@ class Block {
 
   FMHA_DEVICE TileWeights weights_of(unsigned number) const {
     const Step& step = planned(number);
-    return {pass_.problem, job_.sequence, step.head,
+    TileWeights weights{pass_.problem, job_.sequence, step.head,
             step.row + row_block() * kWarpRows + first_column(),
-            job_.first + 16 * key_block() + first_row(), step.is_broken};
+            job_.first + 16 * key_block() + first_row()};
+    if (kSparse && step.has_edge) weights.read_chart(sweep_.roster.chart);
+    return weights;
   }
 
   FMHA_DEVICE void find_gradients(unsigned number, const TileWeights& weights, Scores& s,

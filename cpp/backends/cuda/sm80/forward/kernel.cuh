@@ -205,7 +205,7 @@ class Kernel {
     in_chains<kChainKeys>(
         share.begin, share.end,
         [&](int first, int last) {
-          split_kv::for_stretches<kChainKeys>(params_, kShape.sparse, shared_work,
+          split_kv::for_stretches<kChainKeys, kShape.sparse>(params_, shared_work,
                                               {first, last}, attend_keys, restart);
           if constexpr (kEightBit) units_.settle(out_[0]);
         },
@@ -234,15 +234,27 @@ class Kernel {
     }
   }
 
-  FMHA_DEVICE bool needs_mask(int key) const {
-    return kShape.sparse ? work_.needs_mask(key, kWarpKeys) : work_.is_masked;
+  FMHA_DEVICE bool is_broken(int key) const {
+    return kShape.sparse && work_.is_broken(key, kWarpKeys);
   }
 
   // False if the warp can skip these keys.
   FMHA_DEVICE bool sees_any(int key) {
     if (warp_row() >= work_.rows) return false;
-    if (!needs_mask(key)) return true;
-    return split_kv::read_mask<kWarpKeys>(shown_, p_, kShape.sparse, work_, {own_row(0, 0), own_row(0, 1)}, key);
+    own_columns_[0] = own_columns_[1] = 0;
+    if (is_broken(key)) {
+      const int row = warp_row() + first_row();
+      split_kv::find_shown(own_columns_, params_, work_, {row, row + 8}, sparse::OwnColumns{key}, kWarpKeys);
+      if (!__any_sync(kAllLanes, (own_columns_[0] | own_columns_[1]) << (32 - kWarpKeys / 4))) return false;
+    }
+    if (!work_.is_masked) return true;
+    int64_t offsets[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Row row = own_row(0, half);
+      offsets[half] = offset_of(p_.mask, work_.sequence, row.head, row.index);
+    }
+    return split_kv::read_mask<kWarpKeys>(shown_, p_.mask, offsets, key, work_.keys.end);
   }
 
   FMHA_DEVICE void multiply_keys(Scores& scores, int stage)
@@ -277,7 +289,11 @@ class Kernel {
     if constexpr (kOptions) {
       apply_options<Fast, InFragment>(scores[0], p_, options_,
                                       {.first = key + first_column(), .end = work_.keys.end});
-      if (needs_mask(key)) hide_unset(scores[0], shown_);
+      if (work_.is_masked) hide_unset(scores[0], shown_);
+      if (is_broken(key)) {
+#pragma unroll
+        for (int row = 0; row < 2; ++row) hide_columns(scores[0], row, own_columns_[row]);
+      }
     }
     if (key < work_.seen_by_all.begin || key + kWarpKeys > work_.seen_by_all.end) {
 #pragma unroll
@@ -361,7 +377,7 @@ class Kernel {
 
   uint32_t queries_[kKeepsQueries ? kDim / 16 : 1][M][4];
   RowOptions<float> options_[2];
-  uint32_t shown_[2][(kWarpKeys + 31) / 32];
+  uint32_t shown_[2][(kWarpKeys + 31) / 32], own_columns_[2];
   Softmax softmax_[2] = {Softmax(p_.scale_f32), Softmax(p_.scale_f32)};
   WeightUnits units_;
   float out_[M][kWarpDimV / 2] = {};

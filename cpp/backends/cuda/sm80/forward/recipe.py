@@ -20,6 +20,7 @@ from records import (
 )
 from schedule.functions import SCHEDULING
 from sm80.shared.parts import MULTIPROCESSOR_BYTES, tile_bytes
+from sparse.functions import with_sparse_form
 from split_kv.functions import OPTIONS, PLAIN_FEATURES, functions
 
 # Shared memory for a block on the smallest card that a library serves, less the kernel's own.
@@ -42,7 +43,6 @@ class Form:
     dropout: bool = False
     narrow: bool = False
     scheduled: bool = False
-    sparse: bool = False
 
     def name(self, dtype: str) -> str:
         label = "decode" if self.rows == DECODE_ROWS else "mma"
@@ -87,32 +87,34 @@ def function(instance: Instance, arch: str, form: Form) -> Function:
     if form.shared_bytes > BLOCK_BYTES[arch]:
         problem = f"needs {form.shared_bytes} bytes of shared memory, and {arch} has "
         raise instance.error("tile", problem + str(BLOCK_BYTES[arch]))
-    shape = initialiser(
-        d=form.dim,
-        dv=form.dim_v,
-        rows=form.rows,
-        keys=form.keys,
-        warps=form.warps,
-        parts=form.parts,
-        stages=form.stages,
-        options=form.options,
-        dropout=form.dropout,
-        eight_bit=form.narrow,
-        scheduled=form.scheduled,
-        sparse=form.sparse,
-    )
-    # Over 8 bits the products are in float16, so one function serves every q.
-    products = "fp16" if form.narrow else form.dtype
-    has_sparse_form = form.options and not form.sparse
-    return Function(
-        name=form.name(products) + "_sparse" * form.sparse,
-        header="sm80/forward/kernel.cuh",
-        body=f"sm80::forward::Kernel<{ELEMENTS[products]}, sm80::forward::Shape{shape}>",
-        threads=32 * form.warps,
-        resident_blocks=form.resident_blocks(arch),
-        shared_bytes=form.shared_bytes,
-        sparse_form=function(instance, arch, replace(form, sparse=True)) if has_sparse_form else None,
-    )
+
+    def build(sparse: bool) -> Function:
+        shape = initialiser(
+            d=form.dim,
+            dv=form.dim_v,
+            rows=form.rows,
+            keys=form.keys,
+            warps=form.warps,
+            parts=form.parts,
+            stages=form.stages,
+            options=form.options,
+            dropout=form.dropout,
+            eight_bit=form.narrow,
+            scheduled=form.scheduled,
+            sparse=sparse,
+        )
+        # Over 8 bits the products are in float16, so one function serves every q.
+        products = "fp16" if form.narrow else form.dtype
+        return Function(
+            name=form.name(products),
+            header="sm80/forward/kernel.cuh",
+            body=f"sm80::forward::Kernel<{ELEMENTS[products]}, sm80::forward::Shape{shape}>",
+            threads=32 * form.warps,
+            resident_blocks=form.resident_blocks(arch),
+            shared_bytes=form.shared_bytes,
+        )
+
+    return with_sparse_form(build, form.options)
 
 
 def scheduled_decode(instance: Instance, arch: str, dim: int, dim_v: int, narrow: bool) -> Function:

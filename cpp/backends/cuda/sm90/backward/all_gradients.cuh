@@ -56,6 +56,10 @@ class AllGradients : Consumer<L> {
     this->await(slots_of(step), kValueSide);
     this->await(slots_of(step), kScoreSide);
     flags_ = this->step(step).flags;
+#pragma unroll
+    for (int half = 0; half < kHalves; ++half) {
+      shown_[half] = this->shown_in(this->step(step), half * kGroupRows);
+    }
   }
 
   FMHA_DEVICE void load_own() {
@@ -128,7 +132,7 @@ class AllGradients : Consumer<L> {
   FMHA_DEVICE void find_gradients(Scores& s, Scores& dp, int first, bool has_edge, Packed& kept,
                                   Packed& ds) const {
     const Slots slots = slots_of(taken_);
-    auto weights = this->weights_of(this->step(taken_), first);
+    auto weights = this->weights_of(this->step(taken_), shown_[first / kGroupRows], first);
     weights.pin();
     const auto await_factors = [&] {
       await_product<0>(dp);
@@ -203,6 +207,7 @@ class AllGradients : Consumer<L> {
   const Turns<2> turns_{int(group_)};
   uint32_t delivered_ = 0;
   uint32_t flags_ = 0;  // of the step that was awaited last
+  uint32_t shown_[kHalves];  // likewise
   uint32_t own_[2][L::kD / 4];
   float dk_[L::kD / 2], dv_[L::kDv / 2];
 };

@@ -78,12 +78,23 @@ class Consumer {
     return offsets(slots, L::kStep + first);
   }
 
-  FMHA_DEVICE TileWeights weights_of(const Step& step, int first = 0) const {
+  // These are for a step's 64 streamed tokens from `first` on.
+  FMHA_DEVICE Corner corner_of(const Step& step, int first) const {
     const int own = warp_token() + first_row(), other = step.first + first + first_column();
-    const bool is_broken = step.flags & kBroken;
-    if constexpr (L::kOwn == Tokens::kKeys)
-      return {problem(), job().sequence, step.head, other, own, is_broken};
-    return {problem(), job().sequence, step.head, own, other, is_broken};
+    if constexpr (L::kOwn == Tokens::kKeys) return {job().sequence.number, step.head, other, own};
+    return {job().sequence.number, step.head, own, other};
+  }
+  FMHA_DEVICE uint32_t shown_in(const Step& step, int first = 0) const {
+    if (!L::kVariant.sparse || !(step.flags & kEdge)) return ~0u;
+    const Corner at = corner_of(step, first);
+    return shown_scores<Places, kScores>(problem(), params_.sweep.roster.chart, job().sequence,
+                                         at.head, at.row, at.key);
+  }
+  FMHA_DEVICE TileWeights weights_of(const Step& step, uint32_t shown, int first = 0) const {
+    const Corner at = corner_of(step, first);
+    TileWeights weights(problem(), job().sequence, at.head, at.row, at.key);
+    if (L::kVariant.sparse) weights.show_only(shown);
+    return weights;
   }
 
   // Starts s on the score side, and dp on the value side.

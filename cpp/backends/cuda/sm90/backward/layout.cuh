@@ -19,11 +19,10 @@ constexpr int kJobsKept = 4;
 constexpr int kStepsKept = 8;
 
 enum StepFlag : uint32_t {
-  kEdge = 1,       // the window or the length hides some keys
+  kEdge = 1,       // the window, the length, ranges or blocks hide some keys
   kEarlierDq = 2,  // other tiles of keys have added to these rows' dq
   kEndsDq = 4,     // and none will after this one
-  kBroken = 8,  // ranges or blocks hide some
-  kEndsJob = 16,  // in a job that cannot count its steps beforehand
+  kEndsJob = 8,  // in a job that cannot count its steps beforehand
 };
 
 // What the consumers need to know of a step.

@@ -127,7 +127,7 @@ class Loader {
       const Sweep& sweep = params_.sweep;
       const sparse::Sight sight =
           line_of(sweep, job, job.head, job.first / L::kOwnTokens).find(sweep.roster.chart, step);
-      stream_keys(job, sight.tile * L::kStep, sight.is_broken * kBroken);
+      stream_keys(job, sight.tile * L::kStep, sight.is_broken * kEdge);
     } else {
       stream_keys(job, step * L::kStep, 0);
     }
@@ -136,7 +136,7 @@ class Loader {
   FMHA_DEVICE void stream_rows(const Job& job, const RowStep& step, uint32_t flags) {
     const Pass& pass = params_.pass;
     const Turn turn = present(pass.dq) ? step.turn : Turn{0, true};
-    flags |= step.has_edge * kEdge | step.is_broken * kBroken | (turn.index > 0) * kEarlierDq |
+    flags |= step.has_edge * kEdge | (turn.index > 0) * kEarlierDq |
              turn.is_last * kEndsDq;
     const Rows rows = rows_of(job.sequence.q, step.head, step.row);
     fill({step.head, step.row, flags, step.place}, rows, pass.terms_at<float>(step.place));

@@ -47,7 +47,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
             d=d, dv=dv, method=method, step=sweep.step, slots=sweep.slots, variant=form, leaves_dq=sweep.leaves_dq
         )
         return Function(
-            name=f"{stem}{form.suffix}_{sweep.method.lower()}" + "_but_dq" * sweep.leaves_dq,
+            name=f"{stem}{variant.suffix}_{sweep.method.lower()}" + "_but_dq" * sweep.leaves_dq,
             header="sm90/backward/kernel.cuh",
             body=f"sm90::backward::Kernel<{ELEMENTS[dtype]}, sm90::backward::Shape{shape}>",
             threads=384,

@@ -49,7 +49,7 @@ class RowGradients : Consumer<L> {
     turns.pass();
     await_product<1>(dp);
     this->release(slots, kValueSide);
-    auto weights = this->weights_of(step);
+    auto weights = this->weights_of(step, this->shown_in(step));
     weights.pin();
     weights.find_factors(dp, terms.delta());
     pin(dp);

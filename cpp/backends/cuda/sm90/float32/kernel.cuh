@@ -19,7 +19,7 @@ using split_kv::Params;
 using split_kv::Row;
 using split_kv::Work;
 
-template <int kChunkChannels, int kChunks, int kGroups, bool kSpreads>
+template <int kChunkChannels, int kChunks, int kGroups, bool kSpreads, bool kSparse>
 class Kernel {
   static constexpr int kThreads = 128 * kGroups, kKeys = kGroupRows, kScores = kKeys / 2;
   static constexpr bool kSharesRows = kChunks > 1;
@@ -51,8 +51,11 @@ class Kernel {
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int sharers = kSpreads ? __clusterSizeInBlocks() : 1;
     if (!split_kv::claim_work(params, shared.work, [] {}, sharers)) return;
-    split_kv::trim_to_mask(params, shared.work);
-    split_kv::begin_stretches<kChainTerms<float>>(params, shared.work);
+    if constexpr (kSparse) {
+      split_kv::begin_stretches<kChainTerms<float>>(params, shared.work);
+    } else {
+      split_kv::trim_to_mask(params, shared.work);
+    }
     Kernel block(params, shared);
     block.prepare();
     const bool has_rows = kGroups == kChunks || block.group_ * kGroupRows < shared.work.rows;
@@ -143,10 +146,11 @@ class Kernel {
       fetch(work_.keys.begin, 1);
       meet();
     };
+    const Keys& share = kSparse ? work_.share : work_.keys;
     in_chains<kChainTerms<float>>(
-        uniform(work_.share.begin), uniform(work_.share.end),
+        uniform(share.begin), uniform(share.end),
         [&](int first, int last) {
-          split_kv::for_stretches<kChainTerms<float>>(params_, p_.is_sparse, shared_.work,
+          split_kv::for_stretches<kChainTerms<float>, kSparse>(params_, shared_.work,
                                                       {first, last}, take_keys, restart);
         },
         set_aside, take_back);
@@ -255,9 +259,18 @@ class Kernel {
     }
     apply_options<Exact<float>, InFragment>(s, p_, options,
                                             {.first = key + first_column(), .end = work_.keys.end});
-    if (work_.needs_mask(key, kKeys)) {
+    if (kSparse && work_.is_broken(key, kKeys)) {
+      uint32_t shown[2];
+      split_kv::find_shown(shown, params_, work_, {tile_row(0), tile_row(1)}, sparse::OwnColumns{key}, kKeys);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) hide_columns(s, row, shown[row]);
+    }
+    if (work_.is_masked) {
       uint32_t shown[2][kKeys / 32];
-      split_kv::read_mask<kKeys>(shown, p_, p_.is_sparse, work_, rows, key);
+      split_kv::read_mask<kKeys>(shown, p_.mask,
+                                 {offset_of(p_.mask, work_.sequence, rows[0].head, rows[0].index),
+                                  offset_of(p_.mask, work_.sequence, rows[1].head, rows[1].index)},
+                                 key, work_.keys.end);
       hide_unset(s, shown);
     }
     if (key < work_.seen_by_all.begin || key + kKeys > work_.seen_by_all.end) {

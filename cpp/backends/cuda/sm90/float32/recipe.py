@@ -2,6 +2,7 @@
 
 from manifest import Instance
 from records import Function, Kernel, Recipe, attention_dtypes
+from sparse.functions import with_sparse_form
 from split_kv.functions import ALL_FEATURES, functions
 
 KEYS, PART_BYTES = 64, 3 * 2
@@ -20,15 +21,19 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     chunks, groups = 1 if spreads else dim // chunk, 1 if instance["tile"] else 2
     rows = 64 * groups // chunks
     scores = 8 * WARP_SCORE_BYTES + 1536 * spreads if dim > chunk else 512
-    attend = Function(
-        name=f"{arch}_fp32_d{dim}_{rows}x{KEYS}",
-        header="sm90/float32/kernel.cuh",
-        body=f"sm90::float32::Kernel<{chunk}, {chunks}, {groups}, {str(spreads).lower()}>",
-        threads=128 * groups,
-        # Small blocks hide each other's start and end, which are most of a short sequence's time.
-        resident_blocks=3 if groups == 1 else 1,
-        shared_bytes=(groups + 2) * KEYS * chunk * PART_BYTES + scores + 256,
-    )
+
+    def form(sparse: bool) -> Function:
+        return Function(
+            name=f"{arch}_fp32_d{dim}_{rows}x{KEYS}",
+            header="sm90/float32/kernel.cuh",
+            body=f"sm90::float32::Kernel<{chunk}, {chunks}, {groups}, {spreads:d}, {sparse:d}>",
+            threads=128 * groups,
+            # Small blocks hide each other's start and end, which are most of a short sequence's time.
+            resident_blocks=3 if groups == 1 else 1,
+            shared_bytes=(groups + 2) * KEYS * chunk * PART_BYTES + scores + 256,
+        )
+
+    attend = with_sparse_form(form)
     return Kernel(
         name=attend.name,
         dtype="fp32",

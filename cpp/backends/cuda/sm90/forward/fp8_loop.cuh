@@ -46,6 +46,7 @@ class Fp8Consumer {
         if (step & (kEdge | kMasked | kLast)) [[unlikely]] {
           if (step & kLast) shared_.q_drained[group_].arrive_as_warp();
           Logits<L> logits;
+          logits.ask_for_ranges(params_, job(), warp_, step);
           logits.template prepare<false>(softmax_, params_, job(), warp_row() + first_row(), step);
           logits.template apply<false>(s, params_, job(), warp_row() + first_row(), step);
         }

@@ -88,7 +88,7 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
   FMHA_TRY(sparse::survey(kernel, kSurvey, params.problem, tiles_of(kernel), a.max_q_len,
                           params.chart, call, error));
   params.order = nullptr;
-  if (is_sparse(a) && params.job_limit > workers) {
+  if (is_sparse(a) && params.job_limit > workers && !getenv("X_NOORDER")) {
     FMHA_TRY(sparse::order_jobs(function_of(kernel, kOrderJobs), params.chart, a.q.shape[1],
                                 std::max(params.runs_at_once, 1), params.order, call, error));
   }
@@ -100,13 +100,13 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
   const int64_t blocks = std::max(for_jobs, std::min<int64_t>(for_padding, workers)) * cluster;
   const Grid grid{
       .blocks = {uint32_t(blocks), 1, 1}, .cluster = uint32_t(cluster), .overlaps_previous = true};
-  if (splits == 1) return enqueue(function_of(kernel, kAttend), grid, &params, call, error);
+  if (splits == 1) return enqueue(function_for(a, kernel, kAttend), grid, &params, call, error);
 
   split_kv::Params combining{params.problem, split_kv::by_heads(a, splits)};
   if (!split_kv::prepare_to_combine(combining, call)) return FMHA_OUT_OF_MEMORY;
   params.partial_softmax = combining.partition.partial_softmax;
   params.partial_out = static_cast<float*>(combining.partition.partial_out);
-  FMHA_TRY(enqueue(function_of(kernel, kAttendToSplit), grid, &params, call, error));
+  FMHA_TRY(enqueue(function_for(a, kernel, kAttendToSplit), grid, &params, call, error));
   return split_kv::combine(kernel, combining, call, error);
 }
 

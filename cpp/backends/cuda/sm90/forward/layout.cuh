@@ -8,6 +8,7 @@
 #include "device/alibi.cuh"
 #include "sm90/forward/params.hpp"
 #include "sm90/shared/products.cuh"
+#include "sparse/chart.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -17,6 +18,7 @@ struct alignas(16) Job {
   int split, splits;
   uint32_t first_partial;    // of row 0
   float scale, value_scale;  // in an fp8 kernel
+  sparse::LineReader line;  // in a sparse one
 };
 
 // What one warpgroup is to do with a tile of keys.
@@ -24,8 +26,8 @@ enum StepFlag : uint32_t {
   kFirst = 1,  // of a job
   kLast = 2,
   kVisible = 4,         // some row sees some key
-  kEdge = 8,            // the window or the length hides some
-  kMasked = 16,         // the mask or the ranges hide some
+  kEdge = 8,            // the window, the length or the ranges hide some
+  kMasked = 16,         // the mask may hide some
   kDiagonal = kMasked,  // in an ALiBi kernel, which has no mask: some row's nearest key is here
   kStop = 32,
   kTakeBack = 64,   // first, the earlier chains join the accumulator
@@ -58,6 +60,7 @@ struct Shape {
   bool scheduled;  // then only for the jobs that are split: see schedule/queue.hpp
   bool by_rows;    // warps copy aligned keys and values, so that pages may have any size
   bool aligned;    // if not, warps copy the rows in place of the copy engine
+  bool sparse;  // see sparse/chart.hpp
 };
 
 template <class Element, Shape kShape>
@@ -79,6 +82,7 @@ struct Layout {
   static constexpr bool kDropout = kShape.dropout, kAligned = kShape.aligned;
   static constexpr bool kSplits = kShape.splits, kScheduled = kShape.scheduled;
   static constexpr bool kByRows = kShape.by_rows, kByEngine = kAligned && !kByRows;
+  static constexpr bool kSparse = kShape.sparse;
   static constexpr int kBlocks = kShape.blocks;
   // Each copy takes a warp some time to start, so small pages need several.
   static constexpr int kLoaders = !kAligned || (kScheduled && !kFp8) ? 3 : 1;

@@ -41,7 +41,7 @@ class Loader {
   static constexpr int kNotice = 2;
 
   FMHA_DEVICE void run_job(const Job& job) {
-    const JobTiles<L> tiles(params_, job);
+    JobTiles<L> tiles(params_, job);
     const int kv_head = job.head / params_.problem.heads_per_kv_head;
     int tile = tiles.first();
     bool asked = false;

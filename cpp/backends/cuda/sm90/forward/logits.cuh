@@ -33,6 +33,15 @@ class Logits {
     }
   }
 
+  // Called before the products start, since a load would queue behind them.
+  FMHA_DEVICE void ask_for_ranges(const Params& params, const Job& job, int warp, uint32_t step) {
+    if constexpr (L::kSparse) {
+      rows_ = {};  // or they would hold registers throughout
+      if (!(step & kEdge)) return;
+      rows_ = {params.problem, bounds_of(params, job, warp * kWarpRows + first_row()), {0, 8}};
+    }
+  }
+
   // Called before the products are ready, to hide the waits for memory.
   template <bool kSteady>
   FMHA_DEVICE void prepare(auto& softmax, const Params& params, const Job& job, int row,
@@ -47,9 +56,8 @@ class Logits {
     } else if constexpr (L::kOptions == Options::kAlibi) {
       softmax.shift_rows(kNoShift, kNoShift);
     }
-    own_words_[0] = own_words_[1] = 0;  // or they would hold registers throughout
-    if (!L::kHasMask || !(step & kMasked)) return;
-    if (!kSteady && params.problem.is_sparse) return find_own_words(params, job, row, step);
+    if constexpr (L::kSparse) find_own_columns(params, job, row, step);
+    if (!reads_mask(params, step)) return;
     // A quad's lanes share out its two rows.
     asm volatile(
         "prefetch.global.L1 [%0];" ::"l"(mask_words(params.mask, job, row + lane() % 2 * 8, step)));
@@ -71,18 +79,18 @@ class Logits {
       apply_options<Fast, InFragment>(s, p, options_,
                                       {.first = first_key + first_column(), .end = job.kv_len});
     }
-    if (L::kHasMask && step & kMasked) {
+    if (reads_mask(params, step)) {
       uint32_t shown[2][kWords];
 #pragma unroll
-      for (int i = 0; i < 2 * kWords; ++i) {
+      for (int i = 0; i < 2 * kWords; ++i)
         shown[i / kWords][i % kWords] =
-            !kSteady && p.is_sparse
-                ? __shfl_sync(kAllLanes, own_words_[i / kWords], i % kWords, 4)
-                : mask_words(params.mask, job, row + i / kWords * 8, step)[i % kWords];
-      }
+            mask_words(params.mask, job, row + i / kWords * 8, step)[i % kWords];
       hide_unset(s, shown);
     }
-    if (step & kEdge) {
+    if (L::kSparse && step & kEdge) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) hide_columns(s, i, own_columns_[i]);
+    } else if (step & kEdge) {
       const int position = row + job.diagonal;
       hide_outside(
           s, {visible_keys(p, position, job.kv_len), visible_keys(p, position + 8, job.kv_len)},
@@ -92,6 +100,28 @@ class Logits {
 
  private:
   static constexpr int kWords = L::kKeys / 32;
+
+  static FMHA_DEVICE bool reads_mask(const Params& params, uint32_t step) {
+    return L::kHasMask && step & kMasked && (!L::kSparse || params.problem.has_dense_mask);
+  }
+
+  // From one of the job's rows on.
+  static FMHA_DEVICE auto bounds_of(const Params& params, const Job& job, int row) {
+    const Problem& p = params.problem;
+    return params.chart.bounds_at(p, job.line.place()) + row * p.range_pairs;
+  }
+
+  FMHA_DEVICE void find_own_columns(const Params& params, const Job& job, int row, uint32_t step) {
+    own_columns_[0] = own_columns_[1] = 0;
+    if (!(step & kEdge)) return;
+    const Problem& p = params.problem;
+    const sparse::OwnColumns columns{int(step >> kTileShift) * L::kKeys};
+    rows_.find_shown(own_columns_, p, bounds_of(params, job, row - job.first_row), {0, 8}, columns);
+    if (!(step & kMasked)) return;
+    sparse::hide_blocks(own_columns_, p, job.sequence, {job.head, job.head},
+                        {min(row, job.end_row - 1), min(row + 8, job.end_row - 1)}, columns,
+                        min(columns.first + L::kKeys, job.kv_len));
+  }
 
   // Counted from the thread's first key in this step.
   static FMHA_DEVICE int nearest_key(const Job& job, int row, uint32_t step) {
@@ -107,20 +137,10 @@ class Logits {
     return words_of<kWords>(mask, plane_of(mask, job.sequence, job.head), row, step >> kTileShift);
   }
 
-  // A quad's lanes share out the words of its two rows.
-  FMHA_DEVICE void find_own_words(const Params& params, const Job& job, int row, uint32_t step) {
-    const int word = min(lane() % 4, kWords - 1), key = (step >> kTileShift) * L::kKeys + 32 * word;
-    const Corner corners[] = {{job.sequence, job.head, min(row, job.end_row - 1), key},
-                              {job.sequence, job.head, min(row + 8, job.end_row - 1), key}};
-    sparse::find_shown<32>(own_words_, params.problem, corners, job.kv_len);
-    if (!params.problem.has_dense_mask) return;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) own_words_[i] &= mask_words(params.mask, job, row + 8 * i, step)[word];
-  }
-
   RowOptions<float> options_[2];
-  uint32_t own_words_[2];
   float slope_, rise_;
+  sparse::Rows<2> rows_;
+  uint32_t own_columns_[2];
 };
 
 }  // namespace fmha::cuda::sm90::forward

@@ -72,11 +72,9 @@ class Consumer {
   // each kind of step, and float16's longer copies are slower than one ahead of them all.
   static constexpr bool kClosesEarly = kMeansCanOverflow<T> && L::kBlocks == 1;
 
-  // A steady step has no code for ranges and blocks.
-  FMHA_DEVICE bool is_steady(uint32_t step) const {
-    const bool is_alibi = L::kOptions == Options::kAlibi;
-    const uint32_t special = is_alibi ? kDiagonal : params_.problem.is_sparse * kMasked;
-    return (step & (kFirst | kVisible | kTakeBack | kSetAside | special)) == kVisible;
+  static FMHA_DEVICE bool is_steady(uint32_t step) {
+    constexpr uint32_t kBent = L::kOptions == Options::kAlibi ? kDiagonal : 0;
+    return (step & (kFirst | kVisible | kTakeBack | kSetAside | kBent)) == kVisible;
   }
 
   FMHA_DEVICE const Job& job() const { return shared_.jobs[(jobs_begun_ - 1) % kJobsKept]; }
@@ -124,6 +122,7 @@ class Consumer {
     const Slot v_slot = cursor_.advance();
     float s[kScores];
 
+    if (kKind.scores) logits_.ask_for_ranges(params_, job(), warp_, step);
     if constexpr (!L::kByEngine) {
       shared_.ring.wait_until_filled(v_slot);
       fence_shared_for_copies();

@@ -15,7 +15,7 @@ from records import (
 from schedule.functions import SCHEDULING
 from sm80.forward.recipe import scheduled_decode
 from sm90.shared.parts import BARRIER_BYTES, PACK_MASK, STAGED_PANEL_BYTES, TILE_BYTES
-from sparse.functions import MASKS, ORDER_JOBS, SURVEY
+from sparse.functions import CHARTED, ORDER_JOBS, SURVEY, with_sparse_form
 from split_kv.functions import PLAIN_FEATURES, combine
 
 MOST_SLOTS = 8
@@ -33,11 +33,11 @@ class Options(NamedTuple):
 
 
 OPTIONS = {
-    False: Options("kNone", "", MASKS),
-    True: Options("kAll", "_options", (*MASKS, "BIAS", "ALIBI", "SOFTCAP")),
-    "softcap": Options("kSoftcap", "_softcap", (*MASKS, "SOFTCAP")),
+    False: Options("kNone", "", ("MASK",)),
+    True: Options("kAll", "_options", ("MASK", "BIAS", "ALIBI", "SOFTCAP")),
+    "softcap": Options("kSoftcap", "_softcap", ("MASK", "SOFTCAP")),
     "alibi": Options("kAlibi", "_alibi", ("ALIBI",)),
-    "bias": Options("kBias", "_bias", (*MASKS, "BIAS")),
+    "bias": Options("kBias", "_bias", ("MASK", "BIAS")),
 }
 BIAS_SLOTS = 2
 ONES_BYTES = 1024  # see fp8_loop.cuh
@@ -141,38 +141,47 @@ def spend_shared_memory(instance: Instance) -> tuple[int, int]:
     return slots, fixed + slots * slot_bytes + BARRIER_BYTES + ONES_BYTES * is_fp8
 
 
+def serves_sparse(instance: Instance) -> bool:
+    return instance["sparse"] is not False and instance["options"] != "alibi"
+
+
 def attend(instance: Instance, name: str, splits: bool, by_rows: bool = False) -> Function:
     """Splits have a function of their own, since their code would slow the other by 2%."""
     sizes, staging = sizes_of(instance), staging_of(instance)
     slots, shared = spend_shared_memory(instance)
     early_scores, q_in_registers = spend_registers(instance, by_rows)
-    shape = initialiser(
-        blocks=sizes.blocks,
-        d=sizes.d,
-        dv=sizes.dv,
-        groups=sizes.rows // 64,
-        keys=sizes.keys,
-        depth=sizes.depth,
-        slots=slots,
-        staged=staging.panels,
-        staging_bytes=staging.size,
-        early_scores=early_scores,
-        q_in_registers=q_in_registers,
-        options=f"sm90::forward::Options::{OPTIONS[instance['options'] or False].enumerator}",
-        dropout=bool(instance["dropout"]),
-        splits=splits,
-        scheduled=bool(instance["serving"]),
-        by_rows=by_rows,
-        aligned=not instance["unaligned"],
-    )
-    return Function(
-        name=name + ("_by_rows" if by_rows else "_split" * splits),
-        header="sm90/forward/kernel.cuh",
-        body=f"sm90::forward::Kernel<{ELEMENTS[instance['dtype']]}, sm90::forward::Shape{shape}>",
-        threads=128 + 2 * sizes.rows,
-        resident_blocks=1,
-        shared_bytes=shared,
-    )
+
+    def build(sparse: bool) -> Function:
+        shape = initialiser(
+            blocks=sizes.blocks,
+            d=sizes.d,
+            dv=sizes.dv,
+            groups=sizes.rows // 64,
+            keys=sizes.keys,
+            depth=sizes.depth,
+            slots=slots,
+            staged=staging.panels,
+            staging_bytes=staging.size,
+            early_scores=early_scores,
+            q_in_registers=q_in_registers,
+            options=f"sm90::forward::Options::{OPTIONS[instance['options'] or False].enumerator}",
+            dropout=bool(instance["dropout"]),
+            splits=splits,
+            scheduled=bool(instance["serving"]),
+            by_rows=by_rows,
+            aligned=not instance["unaligned"],
+            sparse=sparse,
+        )
+        return Function(
+            name=name + ("_by_rows" if by_rows else "_split" * splits),
+            header="sm90/forward/kernel.cuh",
+            body=f"sm90::forward::Kernel<{ELEMENTS[instance['dtype']]}, sm90::forward::Shape{shape}>",
+            threads=128 + 2 * sizes.rows,
+            resident_blocks=1,
+            shared_bytes=shared,
+        )
+
+    return with_sparse_form(build, serves_sparse(instance))
 
 
 def static_functions(instance: Instance, name: str) -> list[Function]:
@@ -216,6 +225,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     name += "_unaligned" * (not aligned) + options.suffix + "_dropout" * dropout
     name += "_serving" * serving
     features = PLAIN_FEATURES + options.features + ("PAGED",) * aligned + ("DROPOUT",) * dropout
+    features += CHARTED * serves_sparse(instance)
     if serving:
         features += ("WIDE_OUT",) + ("BATCH_INVARIANT",) * takes_any_pages(instance)
     if dtype == "fp8":
@@ -243,6 +253,6 @@ RECIPES = [
         op="attention",
         archs=("sm90",),
         kernel=kernel,
-        special_forms=("unaligned", "options", "serving"),
+        special_forms=("unaligned", "options", "serving", "sparse"),
     )
 ]

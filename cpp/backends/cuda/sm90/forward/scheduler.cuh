@@ -11,15 +11,14 @@ namespace fmha::cuda::sm90::forward {
 
 // Numbers the jobs. Head follows head, so that k and v stay in L2; but the last few heads go
 // together, longest jobs first, so that all multiprocessors end at the same time.
+template <class L>
 class JobOrder {
  public:
-  FMHA_DEVICE JobOrder(const Params& params, int job_rows)
-      : params_(params), p_(params.problem), job_rows_(job_rows) {}
+  FMHA_DEVICE explicit JobOrder(const Params& params) : params_(params), p_(params.problem) {}
 
   // The whole warp calls this, with tickets that only grow.
-  template <class L>
   FMHA_DEVICE Job find(uint32_t ticket) {
-    if constexpr (L::kScheduled) return find_scheduled<L::kFp8>(ticket);
+    if constexpr (L::kScheduled) return find_scheduled(ticket);
     if (ticket >= params_.job_limit) return {};
     if constexpr (!L::kSplits) return find_rows(ticket);
     Job job = find_rows(params_.splits.quotient(ticket));
@@ -30,11 +29,12 @@ class JobOrder {
   }
 
  private:
+  static constexpr int kJobRows = L::kGroups * kGroupRows;
+
   struct Place {
     uint32_t head, run;
   };
 
-  template <bool kHasScales>
   FMHA_DEVICE Job find_scheduled(uint32_t ticket) const {
     const schedule::Entry entry = entry_of(params_.queue, ticket);
     const uint32_t length = entry.splits ? query_span(p_, entry.sequence).length : 0;
@@ -44,7 +44,7 @@ class JobOrder {
     Job job = describe(entry.sequence, at.head, at.run);
     job.split = number % splits, job.splits = splits;
     job.first_partial = entry.first_partial + at.head * length * splits + job.split;
-    if constexpr (kHasScales) {
+    if constexpr (L::kFp8) {
       // Axes that these lack, such as the batch of packed arrays, have a stride of 0.
       const auto of = [&](const fmha_tensor& scales, int head) {
         return scale_at(scales, offset_of(scales, job.sequence, head));
@@ -58,7 +58,7 @@ class JobOrder {
 
   FMHA_DEVICE Job find_rows(uint32_t ticket) {
     const uint32_t heads = p_.q.shape[1];
-    if (params_.order) {
+    if (L::kSparse && params_.order) {
       const sparse::Chart& chart = params_.chart;
       const auto [head, number] = job_at(chart, heads, params_.order[ticket]);
       const sparse::Line line = chart.lines[chart.place(head, number)];
@@ -88,7 +88,7 @@ class JobOrder {
     return p_.window_right == FMHA_UNBOUNDED && !present(p_.mask);
   }
 
-  FMHA_DEVICE uint32_t runs_in(uint32_t rows) const { return (rows + job_rows_ - 1) / job_rows_; }
+  FMHA_DEVICE uint32_t runs_in(uint32_t rows) const { return (rows + kJobRows - 1) / kJobRows; }
 
   FMHA_DEVICE Place place(uint32_t index, uint32_t heads, uint32_t runs) const {
     const uint32_t together = is_even() ? 1 : min(heads, 5 * params_.runs_at_once / (2 * runs) + 1);
@@ -102,21 +102,25 @@ class JobOrder {
     const Span q = query_span(p_, sequence), k = key_span(p_, sequence);
     // Where later rows see more keys, the odd blocks make a short job first rather than last. But
     // a chart's lines start at row 0.
-    const int spare = is_even() || p_.is_sparse ? 0 : runs_in(q.length) * job_rows_ - int(q.length);
-    const int first = run * job_rows_ - spare / kGroupRows * kGroupRows;
-    return {.sequence = sequence,
+    const int spare = is_even() || L::kSparse ? 0 : runs_in(q.length) * kJobRows - int(q.length);
+    const int first = run * kJobRows - spare / kGroupRows * kGroupRows;
+    Job job{.sequence = sequence,
             .head = head,
             .first_row = max(first, 0),
-            .end_row = min(first + job_rows_, int(q.length)),
+            .end_row = min(first + kJobRows, int(q.length)),
             .q_start = int(q.start),
             .k_start = int(k.start),
             .kv_len = int(k.length),
             .diagonal = int(diagonal_of(p_, sequence, q.length, k.length))};
+    if constexpr (L::kSparse) {
+      const sparse::Chart& chart = params_.chart;
+      job.line = {chart, chart.place(head, chart.first_line(sequence, job.q_start) + run), sequence};
+    }
+    return job;
   }
 
   const Params& params_;
   const Problem& p_;
-  int job_rows_;
   int first_sequence_ = 0;
   uint32_t runs_before_ = 0;
 };
@@ -168,12 +172,12 @@ FMHA_DEVICE void prefetch_queries(const Params& params, const Job& job) {
 
 template <class L>
 FMHA_DEVICE void hand_out_jobs(const Params& params, typename L::Shared& shared) {
-  JobOrder order(params, L::kGroups * kGroupRows);
+  JobOrder<L> order(params);
   uint32_t ticket = blockIdx.x / L::kBlocks, with_queries = 0;
   const uint32_t blocks = L::kScheduled ? min(params.queue.counts->blocks, gridDim.x) : 0;
   if (L::kScheduled && ticket >= blocks) ticket = INT32_MAX;
   for (uint32_t number = 0;; ++number) {
-    const Job job = order.find<L>(ticket);
+    const Job job = order.find(ticket);
     if (lane() == 0) {
       shared.jobs[number % kJobsKept] = job;
       shared.job_ready.arrive();

@@ -73,7 +73,7 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
   const Grid grid{.blocks = {scheduled.blocks_for(schedule::kManyRows), 1, 1},
                   .overlaps_previous = true};
   const int index = copies == Copies::kByRows ? int{kAttendByRows} : schedule::kAttendToMany;
-  FMHA_TRY(enqueue(function_of(kernel, index), grid, &params, call, error));
+  FMHA_TRY(enqueue(function_for(a, kernel, index), grid, &params, call, error));
   return scheduled.finish(error);
 }
 

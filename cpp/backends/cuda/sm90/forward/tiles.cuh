@@ -4,7 +4,6 @@
 #include "device/masking.cuh"
 #include "sm90/forward/layout.cuh"
 #include "sm90/shared/packed_mask.cuh"
-#include "sparse/chart.cuh"
 
 namespace fmha::cuda::sm90::forward {
 
@@ -24,13 +23,7 @@ class JobTiles {
     first_key = keys.begin;
     begin_ = first_key / L::kKeys;
     end = keys.begin < keys.end ? (keys.end + L::kKeys - 1) / L::kKeys : 0;
-    if (is_charted()) {
-      const sparse::Chart& chart = params.chart;
-      const int line = chart.first_line(job.sequence, job.q_start) +
-                       uint32_t(job.first_row) / (L::kGroups * kGroupRows);
-      line_ = {chart, chart.place(job.head, line), job.sequence};
-      begin_ = 0, end = line_.shown();
-    }
+    if constexpr (L::kSparse) begin_ = 0, end = job.line.shown();
     if constexpr (L::kSplits) {
       const int share = uint32_t(max(end - begin_, 0) + job.splits - 1) / job.splits;
       begin_ += job.split * share;
@@ -59,12 +52,14 @@ class JobTiles {
     return kOutward && tile <= middle_ ? end - middle_ + tile - begin_ : end - tile;
   }
 
-  // The tile, and this warpgroup's flags for it.
-  FMHA_DEVICE uint32_t step(int tile) const {
-    if (!is_charted()) return uint32_t(tile) << kTileShift | flags(tile);
-    const sparse::Sight sight = line_.find(params_.chart, tile, min(lane(), L::kGroups - 1));
+  // The tile, and this warpgroup's flags for it. Call this for each in turn.
+  FMHA_DEVICE uint32_t step(int tile) {
+    if (!L::kSparse) return uint32_t(tile) << kTileShift | flags(tile);
+    if (!rest_.left) rest_ = job_.line.rest_from(params_.chart, tile, min(lane(), L::kGroups - 1));
+    const sparse::Sight sight = rest_.take(tile);
     const uint32_t found = sight.is_shown ? flags(sight.tile) : 0;
-    return uint32_t(sight.tile) << kTileShift | found | (found && sight.is_broken ? kMasked : 0);
+    const uint32_t broken = found && sight.is_broken ? kEdge | kMasked : 0;
+    return uint32_t(sight.tile) << kTileShift | found | broken;
   }
 
   int first_key, end;
@@ -74,7 +69,6 @@ class JobTiles {
   static constexpr bool kOutward = L::kOptions == Options::kAlibi;
 
   FMHA_DEVICE bool masked() const { return L::kHasMask && params_.mask.bits; }
-  FMHA_DEVICE bool is_charted() const { return L::kHasMask && params_.problem.is_sparse; }
 
   FMHA_DEVICE uint32_t flags(int tile) const {
     const int key = tile * L::kKeys;
@@ -94,7 +88,7 @@ class JobTiles {
 
   // The first tile from this one on in which the mask shows something, or else `end`.
   FMHA_DEVICE int shown_from(int tile) const {
-    if (!masked() || is_charted()) return tile;
+    if (!masked() || L::kSparse) return tile;
 #pragma unroll 1
     for (; tile < end; tile += 32) {
       uint32_t found = 0;
@@ -117,7 +111,7 @@ class JobTiles {
   const Params& params_;
   const Job& job_;
   Keys any_, all_;
-  sparse::LineReader line_;
+  sparse::RestOfWord rest_{};
   int begin_, middle_;
 };
 
