@@ -8,7 +8,17 @@ from functools import partial
 import numpy as np
 import pytest
 from harness import Yardstick, measure
-from sparse_masks import BLOCK, Sparse, blocks, check, documents, flops_of, leading_and_window, neighbourhood, tree
+from sparse_masks import (
+    BLOCK,
+    Sparse,
+    blocks,
+    check,
+    documents,
+    flops_of,
+    leading_and_window,
+    neighbourhood,
+    tree,
+)
 from workloads import Workload
 
 import fmha_native as fm

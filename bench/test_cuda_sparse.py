@@ -159,7 +159,9 @@ def test_decode(benchmark, sparse):
     race_forward(benchmark, sparse, gathered)
 
 
-@pytest.mark.parametrize(("batch", "drafts", "keys"), [(1, 64, 32768), (8, 64, 32768), (5, 13, 20000)])
+@pytest.mark.parametrize(
+    ("batch", "drafts", "keys"), [(1, 64, 32768), (8, 64, 32768), (5, 13, 20000)]
+)
 def test_tree_of_drafts(benchmark, batch, drafts, keys):
     """The target is 0.9."""
     sparse = Sparse("tree", partial(tree, drafts), (batch, 32, 8, drafts, keys, 128))
@@ -189,7 +191,11 @@ def test_a_million_tokens_of_documents(benchmark, both_passes):
         alone = {"last document": partial(fm.attention, *last, causal=True)}
         agreeing(run()[:, :, -lengths[-1] :], alone)
         pairs = repeats * int((lengths.astype(np.int64) * (lengths + 1) // 2).sum())
-        return run, fm.explain(q, k, v, **options), 4 * 128 * 4 * pairs * (3.5 if both_passes else 1)
+        return (
+            run,
+            fm.explain(q, k, v, **options),
+            4 * 128 * 4 * pairs * (3.5 if both_passes else 1),
+        )
 
     eighth, _, flops = call_of(1)
     race(benchmark, *call_of(8), lambda: ({}, [Yardstick("an eighth", eighth, flops)]))

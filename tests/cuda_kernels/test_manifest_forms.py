@@ -30,6 +30,15 @@ def test_served(tmp_path, family, head_dim, field, name):
     assert name in names(tmp_path, family, f"head_dim = {head_dim}", field)
 
 
+@pytest.mark.parametrize(("field", "is_served"), [("", True), ("sparse = false", False)])
+def test_ranges_can_be_left_out(tmp_path, field, is_served):
+    names(tmp_path, "sm90", "head_dim = 64", field)
+    table = (tmp_path / "generated" / "kernels.cpp").read_text().splitlines()
+    [record] = (line for line in table if '"sm90_bf16_d64_192x128x64"' in line)
+    assert ("FMHA_KEY_RANGES" in record) == is_served
+    assert (tmp_path / "generated" / "sm90_bf16_d64_192x128x64_sparse.cu").exists() == is_served
+
+
 @pytest.mark.parametrize(
     ("family", "head_dim", "field"),
     [
@@ -41,6 +50,7 @@ def test_served(tmp_path, family, head_dim, field, name):
         ("float32", 128, 'tile = "64x64x64"'),
         ("sm90", 512, 'options = "bias"'),
         ("decode", 384, "head_dim_v = 320"),
+        ("decode", 64, "sparse = false"),
         ("decode", 384, 'tile = "16x128x64"'),
     ],
 )

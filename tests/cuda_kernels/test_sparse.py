@@ -13,8 +13,8 @@ from fmha_native import masks
 
 pytestmark = pytest.mark.large
 
-HEADS, KV_HEADS, DIM, LENGTH = 8, 4, 64, 3000
-FAR = 150_000  # more keys than any kernel's line of one range has patches for
+HEADS, DIM, LENGTH = 8, 64, 3000
+FAR = 110_000  # more keys than any kernel's line of one range has patches for
 ROWS = np.arange(LENGTH)
 
 
@@ -58,7 +58,11 @@ PATTERNS = {
     "far_apart": (
         500,
         FAR,
-        {"key_ranges": one_range(ROWS[:500] // 384 * 131_000 + 4090, ROWS[:500] // 384 * 140_000 + 4100)},
+        {
+            "key_ranges": one_range(
+                ROWS[:500] // 384 * 90_000 + 4090, ROWS[:500] // 384 * 105_000 + 4100
+            )
+        },
     ),
     "decode_in_blocks": (2, 20_000, {"mask": blocks(1, 313), "mask_block": (2, 64)}),
 }
@@ -77,14 +81,15 @@ def dense_mask(name):
 def solved(torch, name, dtype):
     """The arrays, the options, and what they must give, all on the GPU."""
     rows, keys, options = PATTERNS[name]
+    kv_heads = 1 if keys > 10_000 else 4
     torch.manual_seed(0)
     q, dout = torch.randn(2, HEADS, rows, DIM, device="cuda").to(dtype)
-    k, v = torch.randn(2, KV_HEADS, keys, DIM, device="cuda").to(dtype)
+    k, v = torch.randn(2, kv_heads, keys, DIM, device="cuda").to(dtype)
     shown = torch.from_numpy(dense_mask(name).copy()).cuda().expand(HEADS, rows, keys)
     leaves = [x.double().requires_grad_() for x in (q.clone(), k.clone(), v.clone())]
     out, lse = torch.empty_like(leaves[0]), torch.empty_like(leaves[0][..., 0])
     for head in range(HEADS):
-        used, own = shown[head].any(0), head * KV_HEADS // HEADS
+        used, own = shown[head].any(0), head * kv_heads // HEADS
         scores = leaves[0][head] @ leaves[1][own, used].T / DIM**0.5
         weights = scores.exp() * shown[head][:, used]
         result = weights / weights.sum(1, keepdim=True).clamp(1e-300) @ leaves[2][own, used]
@@ -97,7 +102,9 @@ def solved(torch, name, dtype):
 def problem(torch, target, name):
     if target.dtype.itemsize == 1:
         pytest.skip("for 16 bits or more")
-    return solved(torch, name, getattr(torch, target.dtype.name))
+    solution = solved(torch, name, getattr(torch, target.dtype.name))
+    torch.cuda.empty_cache()  # many workers share the card
+    return solution
 
 
 def run(target, function, *arrays, **options):

@@ -39,13 +39,12 @@ def test_a_graph_follows_its_mask(torch, name, values, more):
 
 
 def test_a_million_tokens_take_little_memory(torch):
-    """A byte for each tile would take 256 MiB. A call keeps its memory while it is queued."""
+    """A byte for each tile would take 64 MiB more. A call keeps its memory while it is queued."""
     run_script("""
         import torch
         def extra_bytes(length):
-            q, out = torch.ones(2, 1, 4, length, 128, dtype=torch.bfloat16, device="cuda")
+            q, out = torch.ones(2, 1, 1, length, 128, dtype=torch.bfloat16, device="cuda")
             ranges = torch.from_numpy(fm.masks.documents([2048] * (length // 2048))).cuda()
-            ranges = ranges.expand(4, -1, -1, -1).contiguous()
             free = torch.cuda.mem_get_info()[0]
             fm.attention(q, q, q, key_ranges=ranges, out=out.zero_())
             used = free - torch.cuda.mem_get_info()[0]

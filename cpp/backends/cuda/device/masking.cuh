@@ -48,6 +48,17 @@ FMHA_DEVICE uint32_t columns_among(Keys keys, int first_key) {
   return columns_before(keys.end - first_key) & ~columns_before(keys.begin - first_key);
 }
 
+// The same for those whose bits are set, where bit c % 32 of words[c / 32] stands for column c.
+template <int kWords>
+FMHA_DEVICE uint32_t columns_set_in(const uint32_t* words) {
+  uint32_t shown = 0;
+#pragma unroll
+  for (int i = 0; i < kWords; ++i) {
+    shown |= (words[i] >> first_column() & 0x03030303) * 0x01041040 >> 24 << 8 * i;
+  }
+  return shown;
+}
+
 // Hides one row's scores, of the 64 from `first` on, unless their columns have such a bit.
 template <int N>
 FMHA_DEVICE void hide_columns(float (&s)[N], int row, uint32_t shown, int first = 0) {

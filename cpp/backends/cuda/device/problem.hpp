@@ -23,11 +23,11 @@ struct Problem : fmha_attention {
   float dropout_scale_f32;
   double dropout_scale;
   Dropout dropout;
-  int32_t ranges;  // in a row of `key_ranges`, or 0
+  int32_t ranges;       // in a row of `key_ranges`, or 0
   int32_t range_pairs;  // that hold those, and at least 1
   // The mask is of one kind or the other. With ranges or blocks the problem is sparse, and gets a
   // chart: see sparse/chart.hpp.
-  int32_t has_dense_mask, has_blocks, is_sparse;
+  bool has_dense_mask, has_blocks, is_sparse;
   Divisor block_rows, block_keys;
 
   FMHA_INLINE const fmha_tensor& tensor(Tokens t) const { return t == Tokens::kKeys ? k : q; }

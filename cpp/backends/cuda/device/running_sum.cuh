@@ -16,7 +16,8 @@ FMHA_DEVICE Count running_sum(Count x) {
   return x;
 }
 
-// Within a block, all of which calls this. The sums go on from `total`, which is brought up to date.
+// Within a block, all of which calls this. The sums go on from `total`, which is brought up to
+// date.
 template <class Count>
 FMHA_DEVICE Count running_sum_in_block(Count x, Count& total) {
   __shared__ Count by_warp[32];

@@ -100,7 +100,7 @@ class BiasGradient {
   }
 
   static FMHA_DEVICE void add_term(const BiasParams& params, const Term& term, Real (&sums)[N],
- unsigned char* memory) {
+                                   unsigned char* memory) {
     const Pass& pass = params.pass;
     const Problem& p = pass.problem;
     const Sequence& sequence = term.sequence;

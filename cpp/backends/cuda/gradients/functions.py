@@ -37,7 +37,9 @@ class Variant(NamedTuple):
 
     def sweep(self, build: Callable[["Variant"], Function]) -> Function:
         """With its sparse form, if it has one."""
-        return with_sparse_form(lambda sparse: build(self._replace(sparse=sparse)), not self.dropout)
+        return with_sparse_form(
+            lambda sparse: build(self._replace(sparse=sparse)), not self.dropout
+        )
 
     @property
     def suffix(self) -> str:

@@ -160,8 +160,8 @@ FMHA_DEVICE bool join_parts(Real (&sums)[N], const Sweep& sweep, const Job& job,
 // A step of a job that owns keys.
 struct RowStep {
   int head, row;
-  int place;  // of these rows' terms
-  Turn turn;  // among the tiles of keys that add to these rows' dq
+  int place;      // of these rows' terms
+  Turn turn;      // among the tiles of keys that add to these rows' dq
   bool has_edge;  // ranges and blocks make edges too
 
   RowStep() = default;

@@ -54,8 +54,8 @@ class Workspace {
   std::vector<std::pair<void**, int64_t>> reals_;
 };
 
-// No score shares its term of the bias, no softcap sets their gradients apart, no chart hides tiles, and the rows of
-// dbias lie as `Weights::store_dbias` needs them.
+// No score shares its term of the bias, no softcap sets their gradients apart, no chart hides
+// tiles, and the rows of dbias lie as `Weights::store_dbias` needs them.
 bool dbias_is_ds(const Problem& p, const fmha_tensor& dbias) {
   return present(dbias) && p.softcap == 0 && !p.is_sparse && dbias.shape[0] == p.sequences &&
          dbias.shape[1] == p.q.shape[1] && dbias.shape[2] >= p.max_q_len &&
@@ -96,7 +96,7 @@ void plan_sweep(const SweepShape& shape, int64_t blocks, Pass& pass, Sweep& swee
   const bool owns_keys = shape.own == Tokens::kKeys;
   const bool makes_dq = present(pass.dq) && (!owns_keys || shape.dq_channels);
   const bool by_keys = present(pass.dk) || present(pass.dv) || pass.sweeps_dbias ||
- (pass.problem.is_sparse && present(pass.dbias));  // for its chart
+                       (pass.problem.is_sparse && present(pass.dbias));  // for its chart
   const bool is_wanted = makes_dq || (owns_keys && by_keys);
   sweep = is_wanted ? divide_sweep(pass, shape, blocks) : Sweep{};
   if (!sweep.jobs) return;

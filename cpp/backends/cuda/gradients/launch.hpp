@@ -42,7 +42,8 @@ fmha_status begin(const fmha_kernel* kernel, const fmha_problem& problem, BiasTi
                   std::span<const SweepShape> shapes, Pass& pass, Sweep* sweeps, fmha_call* call,
                   fmha_message* error);
 
-// A whole pass, for a family that has one sweep. It has a block for each job, unless the problem is sparse.
+// A whole pass, for a family that has one sweep. It has a block for each job, unless the problem is
+// sparse.
 fmha_status launch(const fmha_kernel* kernel, const fmha_problem& problem, BiasTile bias_tile,
                    const SweepShape& shape, fmha_call* call, fmha_message* error);
 

@@ -35,7 +35,7 @@ struct Relay {
 
 // The steps of one tile that a sparse sweep owns. All is zero at first.
 struct Duty {
-  uint32_t steps;
+  uint32_t steps, broken_steps;
   uint32_t begin_inverted, end;  // they lie between these
   uint32_t steps_per_part;       // of all those between, or 0 if it is not cut
   uint32_t end_job;              // in its stream

@@ -17,12 +17,15 @@ FMHA_DEVICE Ticket read_sparse_ticket(const Sweep& sweep, const Census& census, 
   return {first + within % lanes, within / lanes, false};
 }
 
+FMHA_DEVICE int chart_place(const sparse::Chart& chart, const Sequence& sequence, int head,
+                            int tile) {
+  return chart.place(head, chart.first_line(sequence.number, sequence.q.start) + tile);
+}
+
 // The line of the job's sequence for a tile of rows.
 FMHA_DEVICE sparse::LineReader line_of(const Sweep& sweep, const Job& job, int head, int tile) {
   const sparse::Chart& chart = sweep.roster.chart;
-  const Sequence& sequence = job.sequence;
-  const int line = chart.first_line(sequence.number, sequence.q.start) + tile;
-  return {chart, chart.place(head, line), sequence.number};
+  return {chart, chart_place(chart, job.sequence, head, tile), job.sequence.number};
 }
 
 // A job that owns rows numbers its steps by rank. One that owns keys numbers them as a dense job
@@ -31,8 +34,8 @@ template <Tokens kOwn>
 FMHA_DEVICE void find_sparse_job(const Problem& p, const Sweep& sweep, Ticket ticket, Job& job) {
   const int tiles = sweep.tiles.value, order = ticket.order;
   const uint32_t heads = sweep.slices.quotient(ticket.stream);
-  const Duty* duties = sweep.duties_of(sweep.heads.remainder(heads)) +
-                       int64_t{sweep.heads.quotient(heads)} * tiles;
+  const Duty* duties =
+      sweep.duties_of(sweep.heads.remainder(heads)) + int64_t{sweep.heads.quotient(heads)} * tiles;
   const auto duty_at = [&](int i) -> const Duty& { return duties[sweep.tile_in_order(i)]; };
   const int more_parts = duty_at(tiles - 1).end_job - tiles;
   job.exists = false;
@@ -48,9 +51,10 @@ FMHA_DEVICE void find_sparse_job(const Problem& p, const Sweep& sweep, Ticket ti
   const int parts = duty.parts(), part = order - (duty.end_job - parts), size = duty.steps_per_part;
   const int begin = duty.begin(), start = size ? (begin / size + part) * size : 0;
   // Wild starts can add another sequence's steps to a duty.
-  const int most = kOwn == Tokens::kQueries
-                       ? line_of(sweep, job, job.head, job.first >> sweep.own.shift).shown()
-                       : (((job.sequence.q.length - 1) >> sweep.step_shift) + 1) * sweep.members.value;
+  const int most =
+      kOwn == Tokens::kQueries
+          ? line_of(sweep, job, job.head, job.first >> sweep.own.shift).shown()
+          : (((job.sequence.q.length - 1) >> sweep.step_shift) + 1) * sweep.members.value;
   job.turn = {part, part == parts - 1};
   job.end = min(job.turn.is_last ? int(duty.end) : start + size, most);
   job.begin = min(max(begin, start), job.end);
@@ -127,7 +131,8 @@ class ShownSteps {
       const int number = max(top_ - lane(), job_.begin), tile = sweep_.members.quotient(number);
       const int head = (job_.head - tile) * int(sweep_.members.value) + number;
       const sparse::LineReader line = line_of(sweep_, job_, head, tile);
-      const sparse::Sight sight = line.sight_of(sweep_.roster.chart, job_.first >> sweep_.own.shift);
+      const sparse::Sight sight =
+          line.sight_of(sweep_.roster.chart, job_.first >> sweep_.own.shift);
       sight_ = sight.rank << ShownStep::kRankShift | sight.is_broken * ShownStep::kBroken |
                (sight.rank + 1 == line.shown()) * ShownStep::kEndsLine;
       left_ = __ballot_sync(kAllLanes, sight.is_shown && top_ - lane() >= job_.begin);

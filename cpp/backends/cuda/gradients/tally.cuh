@@ -30,7 +30,9 @@ class Tally {
     const int step = line.tile * sweep.members.value + sweep.members.remainder(head);
     const sparse::LineReader reader(chart, blockIdx.x, line.sequence);
     for (int rank = threadIdx.x; rank < line.shown; rank += blockDim.x) {
-      add_steps(duties[reader.find(chart, rank).tile], step, members);
+      const sparse::Sight sight = reader.find(chart, rank);
+      add_steps(duties[sight.tile], step, members);
+      if (sight.is_broken) atomicAdd(&duties[sight.tile].broken_steps, members);
     }
     if (line.shown == 0 && params.clears_dq) clear_dq(params, sequence, head, line.tile);
   }
@@ -47,7 +49,8 @@ class Tally {
                                    int first_head, int tile) {
     const Pass& pass = params.pass;
     const int heads = params.sweep.roster.chart.planes > 1 ? 1 : pass.dq.shape[1];
-    const int first = tile << pass.rows.shift, end = min(first + pass.rows.size(), sequence.q.length);
+    const int first = tile << pass.rows.shift,
+              end = min(first + pass.rows.size(), sequence.q.length);
     with_float_type(pass.dq.dtype, [&]<class T>(T) {
       for (int head = first_head; head < first_head + heads; ++head) {
         for (int row = first + threadIdx.x / 32; row < end; row += blockDim.x / 32) {
@@ -82,7 +85,8 @@ class Enrol {
       const int i = first + threadIdx.x;
       Duty& duty = duties[sweep.tile_in_order(min(i, tiles - 1))];
       if (i < tiles) {
-        const bool blocks_others = sweep.roster.spacing > 0 && starts_late(&duty, tiles - 1 - i);
+        const bool blocks_others = sweep.roster.spacing > 0 && i + 1 < tiles &&
+                                   (starts_late(&duty, tiles - 1 - i) || is_slow_leader(&duty));
         duty.steps_per_part = part_of(duty, blocks_others, mean, sweep.roster.most_steps);
       }
       const uint32_t end = running_sum_in_block(i < tiles ? duty.parts() : 0u, jobs);
@@ -107,17 +111,26 @@ class Enrol {
 #pragma unroll 4
     for (int i = 1; i <= min(later_tiles, 16); ++i) {
       const Duty& later = own[i];
-      is_late |= later.steps > 0 && later.begin() >= own->begin() && 2 * own->steps > 3 * later.steps &&
+      is_late |= later.steps > 0 && later.begin() >= own->begin() &&
+                 2 * own->steps > 3 * later.steps &&
                  own->end > later.end + max(later.steps / 2, 16u);
     }
     return is_late;
+  }
+
+  // A tile on the border of two documents is broken in every step, and would set the pace of all
+  // the second one's tiles.
+  static FMHA_DEVICE bool is_slow_leader(const Duty* own) {
+    const auto is_slow = [](const Duty& duty) { return 2 * duty.broken_steps > duty.steps; };
+    return own->steps >= kLong * kFewestSteps && is_slow(own[0]) && !is_slow(own[1]);
   }
 
   // Short parts keep others waiting less, but wait longer for each other's dk and dv.
   static FMHA_DEVICE uint32_t part_of(const Duty& duty, bool blocks_others, float mean,
                                       uint32_t most_steps) {
     if (!blocks_others && duty.steps <= fminf(kLong * mean, most_steps)) return 0;
-    const float steps = blocks_others ? fmaxf(1.5f * sqrtf(duty.steps), kFewestSteps) : kPart * mean;
+    const float steps =
+        blocks_others ? fmaxf(1.5f * sqrtf(duty.steps), kFewestSteps) : kPart * mean;
     return fminf(steps * (duty.end - duty.begin()) / duty.steps, most_steps);
   }
 };

@@ -4,8 +4,7 @@
 
 #include "device/dropout.cuh"
 #include "device/scores.cuh"
-#include "gradients/sparse_jobs.cuh"
-#include "sparse/shown.cuh"
+#include "gradients/edge.cuh"
 
 namespace fmha::cuda::gradients {
 
@@ -26,16 +25,6 @@ FMHA_DEVICE float factor_after_packing(const Problem& p) {
   return kScalesKeptWeights<T> ? 1 : dropout_scale<float>(p);
 }
 
-// Bit i is set if the thread's score i is shown, where s[0] is at `row` and `key`.
-template <class Places, int N>
-FMHA_DEVICE uint32_t shown_scores(const Problem& p, const sparse::Chart& chart,
-                                  const Sequence& sequence, int head, int row, int key) {
-  const int place = chart.place(head, chart.first_line(sequence.number, sequence.q.start));
-  const sparse::Plane plane{chart.bounds_at(p, place), sequence.number, head, sequence.q.length,
-                            sequence.k.length};
-  return sparse::shown_scores<Places, N>(p, plane, row, key);
-}
-
 // A thread's N scores. The whole warp makes these together, best while the products are under way.
 template <class Precision, class Places, int N, Variant kVariant>
 class Weights {
@@ -49,7 +38,7 @@ class Weights {
     if (has_mask()) read_mask();
   }
 
-  // In a sparse function, a tile with an edge needs one of these two.
+  // In a sparse function, a tile with an edge needs one of these two before `hide`.
   FMHA_DEVICE void show_only(uint32_t shown) { shown_ &= shown; }
   FMHA_DEVICE void read_chart(const sparse::Chart& chart) {
     show_only(shown_scores<Places, N>(p_, chart, sequence_, head_, row_, key_));

@@ -118,7 +118,8 @@ Load load_of(const Outline& o, int64_t group, int tile_rows, int tile_keys) {
   const Outline outline(problem, device);
   int32_t& rating = Answers::of_this_thread().rating(kernel, outline);
   if (rating == 0) {
-    const float share = outline.features & FMHA_MASK_BLOCK ? share_left_by_blocks(kernel, outline) : 1;
+    const float share =
+        outline.features & FMHA_MASK_BLOCK ? share_left_by_blocks(kernel, outline) : 1;
     rating = rating_of(share * estimate(kernel, outline));
   }
   return rating;

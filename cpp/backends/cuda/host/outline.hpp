@@ -30,7 +30,8 @@ inline double distinct_rows(const fmha_tensor& t) {
 // A mask that a tile's rows share, or nearly, is little to read beside the keys.
 inline bool has_padding_mask(const fmha_attention& a) {
   constexpr int kMostRows = 4;
-  return present(a.mask) && !is_sparse(a) && (a.mask.stride[1] == 0 || a.q.shape[1] == a.k.shape[1]) &&
+  return present(a.mask) && !is_sparse(a) &&
+         (a.mask.stride[1] == 0 || a.q.shape[1] == a.k.shape[1]) &&
          (a.mask.stride[2] == 0 || a.max_q_len <= kMostRows);
 }
 
@@ -47,11 +48,11 @@ struct Outline {
   int64_t longest, most_keys;         // upper bounds
   int64_t window_left, window_right;  // as in the problem
   int32_t d, dv, element_bytes, kv_element_bytes;
-  int32_t piece_bytes;     // of k and v
-  int32_t keys_differ;     // between sequences, by amounts that only the GPU may know
-  int32_t lengths_differ;  // of q, likewise
-  int32_t reads_cache;     // and not only the keys that came with q
-  int32_t page_size;       // 0 without pages
+  int32_t piece_bytes;             // of k and v
+  int32_t keys_differ;             // between sequences, by amounts that only the GPU may know
+  int32_t lengths_differ;          // of q, likewise
+  int32_t reads_cache;             // and not only the keys that came with q
+  int32_t page_size;               // 0 without pages
   int32_t block_rows, block_keys;  // of the mask
   int32_t multiprocessors;
   float loose_bias_bytes;  // of a bias, unless it has plain rows

@@ -1,6 +1,7 @@
 // Reads one line of a chart.
 #pragma once
 
+#include "device/fragment.cuh"
 #include "device/search.cuh"
 #include "sparse/chart.hpp"
 
@@ -34,6 +35,20 @@ struct RestOfWord {
     return {32 * word + bit, rank, bool(shown >> bit & 1), bool(broken >> bit & 1)};
   }
 };
+
+// A whole warp asks for the start of some memory to be brought into the L1 cache.
+FMHA_DEVICE void prefetch_start(const void* memory, int64_t bytes) {
+  if (128 * lane() >= bytes) return;
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(static_cast<const char*>(memory) + 128 * lane()));
+}
+
+// So that a search through a line waits for memory only once, and its rows' ranges not at all.
+FMHA_DEVICE void prefetch_patches(const Chart& chart, int place) {
+  prefetch_start(chart.patches + int64_t{place} * chart.capacity, chart.capacity * sizeof(Patch));
+}
+FMHA_DEVICE void prefetch_bounds(const Problem& p, const Chart& chart, int place) {
+  prefetch_start(chart.bounds_at(p, place), chart.tile_rows.value * p.range_pairs * sizeof(Bounds));
+}
 
 class LineReader {
  public:

@@ -12,6 +12,10 @@ namespace fmha::cuda::sparse {
 // Parts of a tile of rows that have bits of their own.
 constexpr int kBands = 3;
 
+// In a line without blocks. A range has two hulls in each band, and each of their bounds can start
+// two patches.
+FMHA_INLINE constexpr int most_patches(int ranges, int bands) { return 8 * ranges * bands + 1; }
+
 // Lasts from its word to that of the next patch.
 struct alignas(16) Patch {
   int32_t word;
@@ -64,10 +68,15 @@ struct SurveyParams {
   Chart chart;
 };
 
-// Lists a job for each line and head, in an order that lets `workers` end together.
+// A job for each line and head, in an order that lets the workers end together.
+struct JobList {
+  uint32_t* numbers;  // which `job_at` explains
+  uint32_t unlisted;  // so many of the first keep their places, and need not wait for the list
+};
+
 struct OrderParams {
   Chart chart;
-  uint32_t* order;  // of the numbers that `job_at` explains
+  JobList list;
   int32_t heads, workers;
 };
 

@@ -10,7 +10,11 @@ MASKS = ("MASK", *CHARTED)
 SURVEY_THREADS = 256  # no fewer than any tile has rows
 
 SURVEY = Function(
-    name="sparse_survey", header="sparse/survey.cuh", body="sparse::Survey", threads=SURVEY_THREADS, resident_blocks=4
+    name="sparse_survey",
+    header="sparse/survey.cuh",
+    body="sparse::Survey",
+    threads=SURVEY_THREADS,
+    resident_blocks=4,
 )
 ORDER_JOBS = Function(
     name="sparse_order_jobs", header="sparse/order.cuh", body="sparse::OrderJobs", threads=1024

@@ -14,8 +14,7 @@ bool lay_out(const Problem& p, Tiles tiles, int64_t longest, Chart& chart, fmha_
   const int64_t head_groups = p.q.shape[1] / tiles.group;
   const int band_rows = tiles.band_rows ? tiles.band_rows : tiles.rows;
   const int32_t words = std::max<int64_t>(ceil_div(p.max_kv_len, 32 * tiles.keys), 1);
-  // A range has two hulls in each band, and each of their bounds can start two patches.
-  const int32_t patches_of_ranges = 8 * p.ranges * (tiles.rows / band_rows) + 1;
+  const int32_t patches_of_ranges = most_patches(p.ranges, tiles.rows / band_rows);
   chart = {.lines = nullptr,
            .patches = nullptr,
            .bounds = nullptr,
@@ -32,7 +31,8 @@ bool lay_out(const Problem& p, Tiles tiles, int64_t longest, Chart& chart, fmha_
   const int64_t lines = int64_t{chart.planes} * chart.count;
   const int64_t line_bytes = round_up(lines * sizeof(Line) + 1, 256);
   const int64_t patches = lines * chart.capacity, bounds = lines * tiles.rows * p.range_pairs;
-  void* memory = call->scratch(call, line_bytes + patches * sizeof(Patch) + bounds * sizeof(Bounds));
+  void* memory =
+      call->scratch(call, line_bytes + patches * sizeof(Patch) + bounds * sizeof(Bounds));
   if (!memory) return false;
   chart.lines = static_cast<Line*>(memory);
   chart.patches = reinterpret_cast<Patch*>(static_cast<char*>(memory) + line_bytes);
@@ -56,11 +56,15 @@ fmha_status survey(const fmha_kernel* kernel, int function, const Problem& p, Ti
   return enqueue(function_of(kernel, function), grid, &params, call, error);
 }
 
-fmha_status order_jobs(Function& function, const Chart& chart, int heads, int workers,
-                       const uint32_t*& order, fmha_call* call, fmha_message* error) {
-  auto* list = static_cast<uint32_t*>(call->scratch(call, sizeof *order * chart.count * heads));
-  if (!list) return FMHA_OUT_OF_MEMORY;
-  order = list;
+fmha_status order_jobs(Function& function, const Problem& p, const Chart& chart, int workers,
+                       JobList& list, fmha_call* call, fmha_message* error) {
+  const int heads = p.q.shape[1];
+  list.numbers =
+      static_cast<uint32_t*>(call->scratch(call, sizeof(uint32_t) * chart.count * heads));
+  if (!list.numbers) return FMHA_OUT_OF_MEMORY;
+  // A blank line's job tells its worker to stop, so those must all come last.
+  const bool has_blanks = present(p.seqstart_q) || present(p.q_eff_lens);
+  list.unlisted = has_blanks ? 0 : workers;
   const OrderParams params{chart, list, heads, workers};
   return enqueue(function, {.overlaps_previous = true}, &params, call, error);
 }

@@ -27,8 +27,9 @@ Grid grid_to_survey(const fmha_kernel* kernel, const Chart& chart);
 fmha_status survey(const fmha_kernel* kernel, int function, const Problem& p, Tiles tiles,
                    int64_t longest, Chart& chart, fmha_call* call, fmha_message* error);
 
-// Queues `function`, which runs order.cuh, and gives the list that it will write.
-fmha_status order_jobs(Function& function, const Chart& chart, int heads, int workers,
-                       const uint32_t*& order, fmha_call* call, fmha_message* error);
+// Queues `function`, which runs order.cuh, and gives the list that it will write. The next kernel
+// starts only once the chart is drawn.
+fmha_status order_jobs(Function& function, const Problem& p, const Chart& chart, int workers,
+                       JobList& list, fmha_call* call, fmha_message* error);
 
 }  // namespace fmha::cuda::sparse

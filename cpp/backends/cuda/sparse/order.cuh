@@ -1,5 +1,6 @@
 // Orders a chart's jobs, in one block. Most keep their order, in which neighbours share keys. The
-// last few waves go from the longest to the shortest, and a job that would outlast those goes first.
+// last few waves go from the longest to the shortest, and a job that might outlast the rest goes
+// first.
 #pragma once
 
 #include "device/overlap.cuh"
@@ -19,22 +20,23 @@ class OrderJobs {
     admit_next_kernel();
     const OrderJobs jobs(params);
 
-    for (uint32_t job = threadIdx.x; job < jobs.count_; job += blockDim.x) {
+    for (uint32_t job = params.list.unlisted + threadIdx.x; job < jobs.count_; job += blockDim.x) {
       atomicAdd(&places[jobs.class_of(job)], 1);
     }
     __syncthreads();
-    uint32_t listed = 0;
+    uint32_t listed = params.list.unlisted;
     const uint32_t size = threadIdx.x < kClasses ? places[threadIdx.x] : 0;
     const uint32_t through = running_sum_in_block(size, listed);
     if (threadIdx.x < kClasses) places[threadIdx.x] = through - size;
     __syncthreads();
 
     uint32_t in_order = places[kInOrder];
-    for (uint32_t first = 0; first < jobs.count_; first += blockDim.x) {
+    for (uint32_t first = params.list.unlisted; first < jobs.count_; first += blockDim.x) {
       const uint32_t job = first + threadIdx.x;
       const int kind = job < jobs.count_ ? jobs.class_of(job) : -1;
       const uint32_t next = running_sum_in_block(uint32_t{kind == kInOrder}, in_order);
-      if (kind >= 0) params.order[kind == kInOrder ? next - 1 : atomicAdd(&places[kind], 1)] = job;
+      if (kind >= 0)
+        params.list.numbers[kind == kInOrder ? next - 1 : atomicAdd(&places[kind], 1)] = job;
     }
   }
 
@@ -67,7 +69,7 @@ class OrderJobs {
     const int longest_first = kLengths - 1 - (__float_as_int(length) - __float_as_int(1) >> 21);
     const float waves_left = __fdividef(count_ - job, params_.workers);
     if (waves_left <= kLateWaves) return kLate + longest_first;
-    return length > waves_left * mean_length_ ? kEarly + longest_first : kInOrder;
+    return 2 * length > waves_left * mean_length_ ? kEarly + longest_first : kInOrder;
   }
 
   const OrderParams& params_;

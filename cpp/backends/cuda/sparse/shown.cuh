@@ -41,10 +41,13 @@ class Rows {
   FMHA_DEVICE void find_shown(uint32_t (&shown)[N], const Problem& p, const Bounds* bounds,
                               const int (&rows)[N], Columns columns) const {
     const auto among = [&](const Bounds& pair) {
-      return columns.among({pair.begin[0], pair.end[0]}) | columns.among({pair.begin[1], pair.end[1]});
+      return columns.among({pair.begin[0], pair.end[0]}) |
+             columns.among({pair.begin[1], pair.end[1]});
     };
 #pragma unroll
     for (int i = 0; i < N; ++i) shown[i] = among(first_[i]);
+    if (p.range_pairs == 1) [[likely]]
+      return;
 #pragma unroll 1
     for (int pair = 1; pair < p.range_pairs; ++pair) {
 #pragma unroll
@@ -60,8 +63,10 @@ class Rows {
 // keys from `end` on are not read.
 template <int N, class Columns>
 FMHA_DEVICE void hide_blocks(uint32_t (&shown)[N], const Problem& p, int sequence,
-                             const int (&heads)[N], const int (&rows)[N], Columns columns, int end) {
-  if (!p.has_blocks) return;
+                             const int (&heads)[N], const int (&rows)[N], Columns columns,
+                             int end) {
+  if (!p.has_blocks) [[likely]]
+    return;
   int64_t offsets[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) {
@@ -70,10 +75,12 @@ FMHA_DEVICE void hide_blocks(uint32_t (&shown)[N], const Problem& p, int sequenc
   const auto hide = [&](auto shows) {
     const int width = p.block_keys.value;
 #pragma unroll 1
-    for (int block = p.block_keys.quotient(columns.first); max(block * width, columns.first) < end; ++block) {
+    for (int block = p.block_keys.quotient(columns.first); max(block * width, columns.first) < end;
+         ++block) {
       const uint32_t others = ~columns.among({block * width, block * width + width});
 #pragma unroll
-      for (int i = 0; i < N; ++i) shown[i] &= shows(offsets[i] + block * p.mask.stride[3]) ? ~0u : others;
+      for (int i = 0; i < N; ++i)
+        shown[i] &= shows(offsets[i] + block * p.mask.stride[3]) ? ~0u : others;
     }
   };
   if (p.mask.dtype == FMHA_BOOL) {
@@ -81,59 +88,6 @@ FMHA_DEVICE void hide_blocks(uint32_t (&shown)[N], const Problem& p, int sequenc
   } else {
     hide([&](int64_t offset) { return mask_shows(p.mask, offset); });
   }
-}
-
-// One head of one sequence, with the bounds from its row 0 on.
-struct Plane {
-  const Bounds* bounds;
-  int sequence, head, q_len, kv_len;
-
-  // For `count` keys of each row. Rows past the end repeat the last.
-  template <int N, class Columns>
-  FMHA_DEVICE void find_shown(uint32_t (&shown)[N], const Problem& p, const int (&wanted)[N],
-                              Columns columns, int count) const {
-    int rows[N], heads[N];
-#pragma unroll
-    for (int i = 0; i < N; ++i) rows[i] = min(wanted[i], q_len - 1), heads[i] = head;
-    Rows<N>(p, bounds, rows).find_shown(shown, p, bounds, rows, columns);
-    hide_blocks(shown, p, sequence, heads, rows, columns, min(columns.first + count, kv_len));
-  }
-};
-
-// Bit i is set if the thread's score i is shown, where s[0] is at `row` and `key`. The whole warp
-// calls this.
-template <class Places, int N>
-FMHA_DEVICE uint32_t shown_scores(const Problem& p, const Plane& plane, int row, int key) {
-  uint32_t shown = 0;
-  if constexpr (std::is_same_v<Places, InTransposedFragment>) {
-    // Each lane finds the warp's 16 keys for two rows.
-    const int own_row = row - first_column() + 2 * lane();
-    uint32_t own[2];
-    plane.find_shown(own, p, {own_row, own_row + 1}, Run{key - first_row()}, 16);
-    const uint32_t both = __byte_perm(own[0], own[1], 0x5410);
-#pragma unroll
-    for (int i = 0; i < N; i += 4) {
-      const uint32_t pair = __shfl_sync(kAllLanes, both, i + lane() % 4);
-      // The product brings bits 0, 16, 8 and 24 together, in that order.
-      shown |= (pair >> first_row() & 0x01010101) * 0x01040208 >> 24 << i;
-    }
-  } else {
-    constexpr int kRows = Places::row(N - 1) + 1;
-    int rows[kRows];
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) rows[r] = row + Places::kRowStep * r;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      uint32_t runs[kRows];
-      plane.find_shown(runs, p, rows, Run{key + 32 * half}, 32);
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const int column = Places::column(i);
-        if (column / 32 == half) shown |= (runs[Places::row(i)] >> column % 32 & 1) << i;
-      }
-    }
-  }
-  return shown;
 }
 
 }  // namespace fmha::cuda::sparse

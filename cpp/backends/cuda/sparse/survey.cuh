@@ -24,14 +24,16 @@ class Survey {
     admit_next_kernel();
     const Survey survey(p, chart, shared);
     const Line line = survey.rows_ > 0 ? survey.draw_line() : Line{-1};
-    if (threadIdx.x == 0) chart.lines[blockIdx.x] = line;
+    if (threadIdx.x == 0) chart.lines[blockIdx.x] = shared.line = line;
     __syncthreads();
-    return line;
+    return shared.line;
   }
 
  private:
   static FMHA_DEVICE Keys no_keys() { return {INT32_MAX, 0}; }
   static FMHA_DEVICE Keys all_keys() { return {0, INT32_MAX}; }
+
+  static constexpr int kBatch = 32;  // patches
 
   // Of the ranges that have one number, in a band's rows.
   struct Hull {
@@ -41,7 +43,9 @@ class Survey {
 
   struct Shared {
     Hull hulls[kBands][FMHA_MAX_KEY_RANGES];
-    int patches;
+    int patches, words[most_patches(FMHA_MAX_KEY_RANGES, kBands)];  // unless it has every word
+    Patch batch[kBatch];
+    Line line;
   };
 
   struct Coverage {
@@ -62,7 +66,8 @@ class Survey {
     const int q_len = query_span(p, sequence_).length;
     kv_len_ = key_span(p, sequence_).length;
     diagonal_ = diagonal_of(p, sequence_, q_len, kv_len_);
-    const int64_t left = int64_t{q_len} * chart.group.value - int64_t{tile_} * chart.tile_rows.value;
+    const int64_t left =
+        int64_t{q_len} * chart.group.value - int64_t{tile_} * chart.tile_rows.value;
     rows_ = tile_ < 0 ? 0 : clamp_to(left, 0, chart.tile_rows.value);
   }
 
@@ -72,6 +77,7 @@ class Survey {
   FMHA_DEVICE uint32_t in_run(int row) const { return tile_ * chart_.tile_rows.value + row; }
   FMHA_DEVICE int token_of(int row) const { return chart_.group.quotient(in_run(row)); }
 
+  // Only the first warp's result is right.
   FMHA_DEVICE Line draw_line() const {
     __syncthreads();
     read_ranges();
@@ -82,18 +88,27 @@ class Survey {
       __syncthreads();
     }
     const int count = has_every_word ? chart_.words : shared_.patches;
-    for (int i = threadIdx.x / 32; i < count; i += blockDim.x / 32) {
-      fill(patches_[i], has_every_word ? i : patches_[i].word);
+    int shown = 0;
+#pragma unroll 1
+    for (int first = 0; first < count; first += kBatch) {
+      const int batch = min(count - first, kBatch);
+#pragma unroll 1
+      for (int i = threadIdx.x / 32; i < batch; i += blockDim.x / 32) {
+        fill(shared_.batch[i], has_every_word ? first + i : shared_.words[first + i]);
+      }
+      __syncthreads();
+      if (threadIdx.x < 32) shown += rank_and_store(first, batch, has_every_word, shown);
+      __syncthreads();
     }
-    __syncthreads();
-    return {sequence_, tile_, count, rank(count)};
+    return {sequence_, tile_, count, shown};
   }
 
   // It may be reversed, and reach outside the keys.
   FMHA_DEVICE Keys range_of(int head, int token, int r) const {
     if (r >= p_.ranges) return r == 0 ? all_keys() : no_keys();
     const auto bound = [&](int i) {
-      return int(clamp_to(load_index(p_.key_ranges, sequence_, head, token, 2 * r + i), 0, INT32_MAX));
+      return int(
+          clamp_to(load_index(p_.key_ranges, sequence_, head, token, 2 * r + i), 0, INT32_MAX));
     };
     return {bound(0), bound(1)};
   }
@@ -110,7 +125,8 @@ class Survey {
       Bounds cut;
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const Keys any = add_to_hull(shared_.hulls[row / chart_.band_rows][2 * pair + i], ranges[i], window);
+        const Keys any =
+            add_to_hull(shared_.hulls[row / chart_.band_rows][2 * pair + i], ranges[i], window);
         cut.begin[i] = min(any.begin, any.end), cut.end[i] = any.end;
       }
       if (threadIdx.x < chart_.tile_rows.value) bounds[pair] = cut;
@@ -141,7 +157,7 @@ class Survey {
   FMHA_DEVICE void place_patches() const {
     int count = 0;
     for (int word = 0; word < chart_.words; ++count) {
-      if (lane() == 0) patches_[count].word = word;
+      if (lane() == 0) shared_.words[count] = word;
       int next = INT32_MAX;
       for (int i = lane(); i < bands() * ranges(); i += 32) {
         const Hull hull = shared_.hulls[i / ranges()][i % ranges()];
@@ -156,22 +172,21 @@ class Survey {
   }
 
   // Each lane takes a tile of keys.
-  FMHA_DEVICE void fill(Patch& to, int word) const {
+  FMHA_DEVICE void fill(Patch& patch, int word) const {
     const int first = (32 * word + lane()) * chart_.tile_keys;
     const Keys tile{first, first + chart_.tile_keys};
-    Patch patch{word};
-#pragma unroll
-    for (int band = 0; band < kBands; ++band) {
-      if (band >= bands()) break;
+    if (lane() == 0) patch = {word};
+#pragma unroll 1
+    for (int band = 0; band < bands(); ++band) {
       Coverage found = by_ranges(band, tile);
-      if (found.shows && p_.has_blocks) {
+      if (p_.has_blocks && found.shows) {
         const Coverage blocks = by_blocks(band, tile);
         found = {blocks.shows, found.hides || blocks.hides};
       }
-      patch.shown[band] = __ballot_sync(kAllLanes, found.shows);
-      patch.broken[band] = __ballot_sync(kAllLanes, found.shows && found.hides);
+      const uint32_t shown = __ballot_sync(kAllLanes, found.shows);
+      const uint32_t broken = shown & __ballot_sync(kAllLanes, found.hides);
+      if (lane() == 0) patch.shown[band] = shown, patch.broken[band] = broken;
     }
-    if (lane() == 0) to = patch;
   }
 
   FMHA_DEVICE Coverage by_ranges(int band, Keys tile) const {
@@ -198,7 +213,8 @@ class Survey {
     Coverage found{};
 #pragma unroll 1
     for (int i = 0; i < heads * rows.count() && !(found.shows && found.hides); ++i) {
-      const int64_t row = offset_of(mask, sequence_, first_head_ + i % heads, rows.begin + i / heads);
+      const int64_t row =
+          offset_of(mask, sequence_, first_head_ + i % heads, rows.begin + i / heads);
 #pragma unroll 4
       for (int column = columns.begin; column < columns.end; ++column) {
         const bool shows = mask_shows(mask, row + column * mask.stride[3]);
@@ -208,17 +224,16 @@ class Survey {
     return found;
   }
 
-  // Returns how many tiles are shown. The last patch shows none past its own word.
-  FMHA_DEVICE int rank(int count) const {
-    int total = 0;
-    for (int first = 0; first < count; first += blockDim.x) {
-      const int i = first + threadIdx.x;
-      const int words = i + 1 < count ? patches_[i + 1].word - patches_[i].word : 1;
-      const int shown = i < count ? words * __popc(patches_[i].shown_in_any()) : 0;
-      const int through = running_sum_in_block(shown, total);
-      if (i < count) patches_[i].shown_before = through - shown;
-    }
-    return total;
+  // Returns how many tiles the batch shows. A line's last patch shows none past its own word.
+  FMHA_DEVICE int rank_and_store(int first, int count, bool has_every_word, int before) const {
+    Patch patch = shared_.batch[min(lane(), count - 1)];
+    const bool repeats = !has_every_word && first + lane() + 1 < shared_.patches;
+    const int words = repeats ? shared_.words[first + lane() + 1] - patch.word : 1;
+    const int shown = lane() < count ? words * __popc(patch.shown_in_any()) : 0;
+    const int through = running_sum(shown);
+    patch.shown_before = before + through - shown;
+    if (lane() < count) patches_[first + lane()] = patch;
+    return __shfl_sync(kAllLanes, through, 31);
   }
 
   const Problem& p_;

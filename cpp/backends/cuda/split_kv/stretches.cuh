@@ -26,6 +26,7 @@ FMHA_DEVICE void find_stretch(const Params& params, int chain_keys, Work& work) 
 // The whole block calls this, before it loads any key.
 template <int kChainKeys>
 FMHA_DEVICE void begin_stretches(const Params& params, Work& work) {
+  if (threadIdx.x / 32 == 1) sparse::prefetch_patches(params.partition.chart, work.line.place());
   if (threadIdx.x == 0 && work.share.count()) find_stretch(params, kChainKeys, work);
   __syncthreads();
 }
@@ -33,8 +34,8 @@ FMHA_DEVICE void begin_stretches(const Params& params, Work& work) {
 // Calls `attend(keys)` on each stretch of one chain of the block's share. `restart()` follows each
 // change of `work.keys`.
 template <int kChainKeys, bool kSparse, class Attend, class Restart>
-FMHA_DEVICE void for_stretches(const Params& params, Work& work, Keys chain,
-                               Attend attend, Restart restart) {
+FMHA_DEVICE void for_stretches(const Params& params, Work& work, Keys chain, Attend attend,
+                               Restart restart) {
 #pragma unroll 1
   for (bool goes_on = true; goes_on;) {
     attend(kSparse ? work.keys : chain);

@@ -53,7 +53,7 @@ struct Work {
   // `keys` is one stretch of those at a time.
   Keys share;
   sparse::LineReader line;
-  Keys whole;  // of the stretch
+  Keys whole;      // of the stretch
   int resumes_at;  // in the share
   Keys reach;      // of the rows' windows
   int end_seen_by_all;

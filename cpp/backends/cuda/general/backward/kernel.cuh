@@ -42,7 +42,8 @@ class Kernel {
       }
     } else {
 #pragma unroll 1
-      for (int step = job_.end - 1; step >= job_.begin; --step) take_step({pass_, sweep_, job_, step});
+      for (int step = job_.end - 1; step >= job_.begin; --step)
+        take_step({pass_, sweep_, job_, step});
     }
     finish(dk_, 0, pass_.dk, scale());
     finish(dv_, 1, pass_.dv, dropout_scale<Real>(pass_.problem));

@@ -9,19 +9,23 @@ def kernel(arch: str, dtype: str) -> Kernel:
     real, channels = (8, 64) if dtype == "fp64" else (4, 128)
 
     def function(name: str, header: str, body: str, choices: str) -> Function:
-        return with_sparse_form(lambda sparse: Function(
-            name=f"general_{name}_{dtype}",
-            header=f"general/backward/{header}",
-            body=f"{body}<{choices}, {sparse:d}>",
-            threads=256,
-            resident_blocks=1,
-            shared_bytes=2 * 64 * (64 * real + 16),
-        ))
+        return with_sparse_form(
+            lambda sparse: Function(
+                name=f"general_{name}_{dtype}",
+                header=f"general/backward/{header}",
+                body=f"{body}<{choices}, {sparse:d}>",
+                threads=256,
+                resident_blocks=1,
+                shared_bytes=2 * 64 * (64 * real + 16),
+            )
+        )
 
     element = ELEMENTS[dtype]
     products = f"general::backward::Products<{element}>"
     bias = function("bias_gradient", "products.cuh", "gradients::BiasGradient", products)
-    sweep = function("backward", "kernel.cuh", "general::backward::Kernel", f"{element}, {channels}")
+    sweep = function(
+        "backward", "kernel.cuh", "general::backward::Kernel", f"{element}, {channels}"
+    )
     return Kernel(
         name=f"{arch}_{sweep.name}",
         dtype=dtype,

@@ -72,8 +72,8 @@ class Kernel {
     in_chains<kChainTerms<T>>(
         share.begin, share.end,
         [&](int first, int last) {
-          split_kv::for_stretches<kChainTerms<T>, kSparse>(params, work,
-                                                  {first, last}, attend_keys, [] {});
+          split_kv::for_stretches<kChainTerms<T>, kSparse>(params, work, {first, last}, attend_keys,
+                                                           [] {});
         },
         [&] { block.set_aside(earlier); }, [&] { block.take_back(earlier); });
     block.store();

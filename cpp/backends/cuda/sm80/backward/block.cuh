@@ -58,7 +58,10 @@ class Block {
   };
 
   FMHA_DEVICE Block(const SweepParams& params, Shared& shared)
-      : pass_(params.pass), sweep_(params.sweep), job_(shared.job), shared_(shared),
+      : pass_(params.pass),
+        sweep_(params.sweep),
+        job_(shared.job),
+        shared_(shared),
         steps_(kSparse && ShownSteps(sweep_, job_, job_.end).any() ? INT32_MAX : 0) {}
 
  protected:
@@ -101,8 +104,8 @@ class Block {
   FMHA_DEVICE TileWeights weights_of(unsigned number) const {
     const Step& step = planned(number);
     TileWeights weights{pass_.problem, job_.sequence, step.head,
-            step.row + row_block() * kWarpRows + first_column(),
-            job_.first + 16 * key_block() + first_row()};
+                        step.row + row_block() * kWarpRows + first_column(),
+                        job_.first + 16 * key_block() + first_row()};
     if (kSparse && step.has_edge) weights.read_chart(sweep_.roster.chart);
     return weights;
   }

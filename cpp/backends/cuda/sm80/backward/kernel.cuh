@@ -15,7 +15,8 @@ struct Kernel {
   static FMHA_DEVICE void run(const SweepParams& params) {
     extern __shared__ __align__(128) unsigned char memory[];
     auto& shared = *reinterpret_cast<typename Warps::Shared*>(memory);
-    for_jobs_of_keys<kShape.variant.sparse>(params, shared.job, [&] { Warps(params, shared).run(); });
+    for_jobs_of_keys<kShape.variant.sparse>(params, shared.job,
+                                            [&] { Warps(params, shared).run(); });
   }
 };
 

@@ -205,8 +205,8 @@ class Kernel {
     in_chains<kChainKeys>(
         share.begin, share.end,
         [&](int first, int last) {
-          split_kv::for_stretches<kChainKeys, kShape.sparse>(params_, shared_work,
-                                              {first, last}, attend_keys, restart);
+          split_kv::for_stretches<kChainKeys, kShape.sparse>(params_, shared_work, {first, last},
+                                                             attend_keys, restart);
           if constexpr (kEightBit) units_.settle(out_[0]);
         },
         [&] {
@@ -244,8 +244,10 @@ class Kernel {
     own_columns_[0] = own_columns_[1] = 0;
     if (is_broken(key)) {
       const int row = warp_row() + first_row();
-      split_kv::find_shown(own_columns_, params_, work_, {row, row + 8}, sparse::OwnColumns{key}, kWarpKeys);
-      if (!__any_sync(kAllLanes, (own_columns_[0] | own_columns_[1]) << (32 - kWarpKeys / 4))) return false;
+      split_kv::find_shown(own_columns_, params_, work_, {row, row + 8}, sparse::OwnColumns{key},
+                           kWarpKeys);
+      if (!__any_sync(kAllLanes, (own_columns_[0] | own_columns_[1]) << (32 - kWarpKeys / 4)))
+        return false;
     }
     if (!work_.is_masked) return true;
     int64_t offsets[2];

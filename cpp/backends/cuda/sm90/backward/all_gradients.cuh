@@ -36,7 +36,8 @@ class AllGradients : Consumer<L> {
         if constexpr (kKeepsOwn) load_own();
         await_step(taken_);
 #pragma unroll 1
-        for (int left = steps - 1; left >= 0; --left, ++taken_) take_step(this->ends_job(left, flags_));
+        for (int left = steps - 1; left >= 0; --left, ++taken_)
+          take_step(this->ends_job(left, flags_));
       } else {
         this->release_own(kValueSide);
         this->release_own(kScoreSide);
@@ -206,7 +207,7 @@ class AllGradients : Consumer<L> {
 
   const Turns<2> turns_{int(group_)};
   uint32_t delivered_ = 0;
-  uint32_t flags_ = 0;  // of the step that was awaited last
+  uint32_t flags_ = 0;       // of the step that was awaited last
   uint32_t shown_[kHalves];  // likewise
   uint32_t own_[2][L::kD / 4];
   float dk_[L::kD / 2], dv_[L::kDv / 2];

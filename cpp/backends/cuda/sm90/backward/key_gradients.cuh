@@ -45,7 +45,7 @@ class KeyGradients : Consumer<L> {
     this->template start_scores<kFirst>(x, slots);
     this->await(slots, kSecond);
     const Step step = this->step(taken_);
-    auto weights = this->weights_of(step, this->shown_in(step));
+    auto weights = this->weights_of(step, kFirst == kScoreSide ? this->shown_in(step) : ~0u);
     weights.pin();
     await_product<0>(x);
     if (this->ends_job(left, step.flags)) this->release_own(kFirst);

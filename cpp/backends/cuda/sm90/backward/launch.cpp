@@ -24,14 +24,16 @@ std::vector<SweepShape> sweeps_of(const fmha_kernel* kernel, const fmha_problem&
   if (d > kWidestInOneSweep) return in_two(gradients::kFirstSweep);
   // Among scattered blocks, jobs would spend more time waiting for dq's turn than a sweep takes.
   constexpr int kForBlocks = gradients::kFirstSweep + 1;
-  if (getenv("X_TWO") ? *getenv("X_TWO") == '1' : problem.features & FMHA_MASK_BLOCK && has_function(kernel, kForBlocks)) return in_two(kForBlocks);
+  if (problem.features & FMHA_MASK_BLOCK && has_function(kernel, kForBlocks))
+    return in_two(kForBlocks);
   return {{Tokens::kKeys, keys, rows, 1, both, d}};
 }
 
 // No job copies from such a tensor. Chunks of packed host arrays can have them.
 bool has_no_tokens(const fmha_tensor& t) { return !t.shape[0] || !t.shape[1] || !t.shape[2]; }
 
-fmha_status map_tiles(const fmha_kernel* kernel, const SweepShape& shape, Params& params, fmha_message* error) {
+fmha_status map_tiles(const fmha_kernel* kernel, const SweepShape& shape, Params& params,
+                      fmha_message* error) {
   const Problem& p = params.pass.problem;
   const fmha_tensor *own[] = {&p.k, &p.v}, *streamed[] = {&p.q, &params.pass.dout};
   if (shape.own == Tokens::kQueries) std::swap(own, streamed);
@@ -45,7 +47,8 @@ fmha_status map_tiles(const fmha_kernel* kernel, const SweepShape& shape, Params
   const fmha_tensor* results[] = {&params.pass.dk, &params.pass.dv, &params.pass.dq};
   params.wanted = 0;
   for (const Result result : {kDk, kDv, kDq}) {
-    const bool has_courier = result == kDq ? shape.dq_channels : kernel->head_dim <= kWidestInOneSweep;
+    const bool has_courier =
+        result == kDq ? shape.dq_channels : kernel->head_dim <= kWidestInOneSweep;
     if (!has_courier || !present(*results[result])) continue;
     FMHA_TRY(map(*results[result], 16, params.results[result]));
     params.wanted |= 1 << result;
@@ -81,7 +84,8 @@ fmha_status launch(const fmha_kernel* kernel, const fmha_problem* problem, fmha_
     const uint32_t jobs = is_sparse(problem->attention) ? UINT32_MAX : params.sweep.jobs;
     const Grid grid{.blocks = {std::min<uint32_t>(jobs, call->device->multiprocessors), 1, 1},
                     .overlaps_previous = true};
-    FMHA_TRY(enqueue(function_for(problem->attention, kernel, shapes[i].function), grid, &params, call, error));
+    FMHA_TRY(enqueue(function_for(problem->attention, kernel, shapes[i].function), grid, &params,
+                     call, error));
     params.follows_sweep = true;
   }
   return FMHA_OK;

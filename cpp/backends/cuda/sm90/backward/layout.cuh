@@ -22,7 +22,7 @@ enum StepFlag : uint32_t {
   kEdge = 1,       // the window, the length, ranges or blocks hide some keys
   kEarlierDq = 2,  // other tiles of keys have added to these rows' dq
   kEndsDq = 4,     // and none will after this one
-  kEndsJob = 8,  // in a job that cannot count its steps beforehand
+  kEndsJob = 8,    // in a job that cannot count its steps beforehand
 };
 
 // What the consumers need to know of a step.

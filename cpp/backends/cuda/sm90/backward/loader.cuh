@@ -136,8 +136,7 @@ class Loader {
   FMHA_DEVICE void stream_rows(const Job& job, const RowStep& step, uint32_t flags) {
     const Pass& pass = params_.pass;
     const Turn turn = present(pass.dq) ? step.turn : Turn{0, true};
-    flags |= step.has_edge * kEdge | (turn.index > 0) * kEarlierDq |
-             turn.is_last * kEndsDq;
+    flags |= step.has_edge * kEdge | (turn.index > 0) * kEarlierDq | turn.is_last * kEndsDq;
     const Rows rows = rows_of(job.sequence.q, step.head, step.row);
     fill({step.head, step.row, flags, step.place}, rows, pass.terms_at<float>(step.place));
     if constexpr (L::kMakesDq) order({rows, step.place, turn, kDq});

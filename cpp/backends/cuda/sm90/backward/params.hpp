@@ -14,14 +14,15 @@ enum Result : int8_t { kDk = kScoreSide, kDv = kValueSide, kDq, kNoMore };
 struct Params {
   RowMap own[2], streamed[2];  // by Side
   RowMap results[3];           // by Result, where couriers take them
-  uint32_t wanted;             // a bit for each of those
   gradients::Pass pass;
   gradients::Sweep sweep;
+  uint32_t wanted;  // a bit for each Result
   float score_per_offset;
   int32_t follows_sweep;  // which has waited for all that this one needs
 };
-// Larger parameters need driver 530, and a CUDA 12 build must load on 525.
-static_assert(CUDA_VERSION >= 13000 || sizeof(Params) <= 4096);
+// Larger parameters need driver 530, and a CUDA 12 build must load on 525. There a RowMap takes 192
+// bytes.
+static_assert(7 * 192 + sizeof(gradients::SweepParams) + 3 * 4 <= 4096);
 
 // What a block does with a job.
 enum class Method {

@@ -44,7 +44,13 @@ def kernel(instance: Instance, arch: str) -> Kernel:
     def function(sweep: Sweep, form: Variant) -> Function:
         method = f"sm90::backward::Method::k{sweep.method}Gradients"
         shape = initialiser(
-            d=d, dv=dv, method=method, step=sweep.step, slots=sweep.slots, variant=form, leaves_dq=sweep.leaves_dq
+            d=d,
+            dv=dv,
+            method=method,
+            step=sweep.step,
+            slots=sweep.slots,
+            variant=form,
+            leaves_dq=sweep.leaves_dq,
         )
         return Function(
             name=f"{stem}{variant.suffix}_{sweep.method.lower()}" + "_but_dq" * sweep.leaves_dq,

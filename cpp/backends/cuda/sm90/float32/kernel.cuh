@@ -150,8 +150,8 @@ class Kernel {
     in_chains<kChainTerms<float>>(
         uniform(share.begin), uniform(share.end),
         [&](int first, int last) {
-          split_kv::for_stretches<kChainTerms<float>, kSparse>(params_, shared_.work,
-                                                      {first, last}, take_keys, restart);
+          split_kv::for_stretches<kChainTerms<float>, kSparse>(params_, shared_.work, {first, last},
+                                                               take_keys, restart);
         },
         set_aside, take_back);
   }
@@ -174,7 +174,8 @@ class Kernel {
 
   FMHA_DEVICE void attend() {
     EarlierChains earlier;
-    for_tiles([&](int key) { attend_tile(key); }, [&] { set_aside(earlier); }, [&] { take_back(earlier); });
+    for_tiles([&](int key) { attend_tile(key); }, [&] { set_aside(earlier); },
+              [&] { take_back(earlier); });
     store();
   }
 
@@ -261,7 +262,8 @@ class Kernel {
                                             {.first = key + first_column(), .end = work_.keys.end});
     if (kSparse && work_.is_broken(key, kKeys)) {
       uint32_t shown[2];
-      split_kv::find_shown(shown, params_, work_, {tile_row(0), tile_row(1)}, sparse::OwnColumns{key}, kKeys);
+      split_kv::find_shown(shown, params_, work_, {tile_row(0), tile_row(1)},
+                           sparse::OwnColumns{key}, kKeys);
 #pragma unroll
       for (int row = 0; row < 2; ++row) hide_columns(s, row, shown[row]);
     }

@@ -28,7 +28,7 @@ def kernel(instance: Instance, arch: str) -> Kernel:
             header="sm90/float32/kernel.cuh",
             body=f"sm90::float32::Kernel<{chunk}, {chunks}, {groups}, {spreads:d}, {sparse:d}>",
             threads=128 * groups,
-            # Small blocks hide each other's start and end, which are most of a short sequence's time.
+            # Small blocks hide each other's start and end, most of a short sequence's time.
             resident_blocks=3 if groups == 1 else 1,
             shared_bytes=(groups + 2) * KEYS * chunk * PART_BYTES + scores + 256,
         )

@@ -87,10 +87,10 @@ fmha_status run(const fmha_kernel* kernel, const fmha_problem& problem, Copies c
   }
   FMHA_TRY(sparse::survey(kernel, kSurvey, params.problem, tiles_of(kernel), a.max_q_len,
                           params.chart, call, error));
-  params.order = nullptr;
-  if (is_sparse(a) && params.job_limit > workers && !getenv("X_NOORDER")) {
-    FMHA_TRY(sparse::order_jobs(function_of(kernel, kOrderJobs), params.chart, a.q.shape[1],
-                                std::max(params.runs_at_once, 1), params.order, call, error));
+  params.jobs = {};
+  if (is_sparse(a) && params.job_limit > workers) {
+    FMHA_TRY(sparse::order_jobs(function_of(kernel, kOrderJobs), params.problem, params.chart,
+                                std::max(params.runs_at_once, 1), params.jobs, call, error));
   }
 
   // Blocks without a job still help to clear the padding.

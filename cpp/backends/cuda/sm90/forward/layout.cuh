@@ -18,7 +18,7 @@ struct alignas(16) Job {
   int split, splits;
   uint32_t first_partial;    // of row 0
   float scale, value_scale;  // in an fp8 kernel
-  sparse::LineReader line;  // in a sparse one
+  sparse::LineReader line;   // in a sparse one
 };
 
 // What one warpgroup is to do with a tile of keys.
@@ -60,7 +60,7 @@ struct Shape {
   bool scheduled;  // then only for the jobs that are split: see schedule/queue.hpp
   bool by_rows;    // warps copy aligned keys and values, so that pages may have any size
   bool aligned;    // if not, warps copy the rows in place of the copy engine
-  bool sparse;  // see sparse/chart.hpp
+  bool sparse;     // see sparse/chart.hpp
 };
 
 template <class Element, Shape kShape>

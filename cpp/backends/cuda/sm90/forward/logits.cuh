@@ -57,7 +57,7 @@ class Logits {
       softmax.shift_rows(kNoShift, kNoShift);
     }
     if constexpr (L::kSparse) find_own_columns(params, job, row, step);
-    if (!reads_mask(params, step)) return;
+    if (!reads_mask(step)) return;
     // A quad's lanes share out its two rows.
     asm volatile(
         "prefetch.global.L1 [%0];" ::"l"(mask_words(params.mask, job, row + lane() % 2 * 8, step)));
@@ -79,7 +79,7 @@ class Logits {
       apply_options<Fast, InFragment>(s, p, options_,
                                       {.first = first_key + first_column(), .end = job.kv_len});
     }
-    if (reads_mask(params, step)) {
+    if (reads_mask(step)) {
       uint32_t shown[2][kWords];
 #pragma unroll
       for (int i = 0; i < 2 * kWords; ++i)
@@ -101,8 +101,9 @@ class Logits {
  private:
   static constexpr int kWords = L::kKeys / 32;
 
-  static FMHA_DEVICE bool reads_mask(const Params& params, uint32_t step) {
-    return L::kHasMask && step & kMasked && (!L::kSparse || params.problem.has_dense_mask);
+  // A sparse step that is masked has an edge too, which takes care of that.
+  static FMHA_DEVICE bool reads_mask(uint32_t step) {
+    return L::kHasMask && !L::kSparse && step & kMasked;
   }
 
   // From one of the job's rows on.
@@ -117,7 +118,14 @@ class Logits {
     const Problem& p = params.problem;
     const sparse::OwnColumns columns{int(step >> kTileShift) * L::kKeys};
     rows_.find_shown(own_columns_, p, bounds_of(params, job, row - job.first_row), {0, 8}, columns);
-    if (!(step & kMasked)) return;
+    if (!(step & kMasked && present(p.mask))) [[likely]]
+      return;
+    if (p.has_dense_mask) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        own_columns_[i] &= columns_set_in<kWords>(mask_words(params.mask, job, row + 8 * i, step));
+      }
+    }
     sparse::hide_blocks(own_columns_, p, job.sequence, {job.head, job.head},
                         {min(row, job.end_row - 1), min(row + 8, job.end_row - 1)}, columns,
                         min(columns.first + L::kKeys, job.kv_len));

@@ -17,6 +17,7 @@ struct StepKind {
   // In the middle of a job, it bets that the maximum has not grown much. A bias can make scores
   // climb from tile to tile, so kernels that take one never do.
   bool steady = false;
+  bool whole = false;  // it has no edge, which in a sparse function is worth code of its own
 };
 
 constexpr StepKind kIdle{};
@@ -24,6 +25,7 @@ constexpr StepKind kScoresOnly{.scores = true};
 constexpr StepKind kValuesOnly{.values = true};
 constexpr StepKind kScoresAndValues{.scores = true, .values = true};
 constexpr StepKind kSteady{.scores = true, .values = true, .steady = true};
+constexpr StepKind kWhole{.scores = true, .values = true, .steady = true, .whole = true};
 
 template <class L>
 class Consumer {
@@ -46,7 +48,9 @@ class Consumer {
       if (step & kFirst) begin_job();
       if (step & kVisible) {
         has_weights ? run_step<kScoresAndValues>() : run_step<kScoresOnly>();
-        if constexpr (!L::kHasBias) {
+        if constexpr (L::kSparse && !L::kHasBias) {
+          while (is_steady(step_)) step_& kEdge ? run_step<kSteady>() : run_step<kWhole>();
+        } else if constexpr (!L::kHasBias) {
           while (is_steady(step_)) run_step<kSteady>();
         }
       } else {
@@ -115,7 +119,7 @@ class Consumer {
 
   template <StepKind kKind>
   FMHA_DEVICE void run_step() {
-    const uint32_t step = step_;
+    const uint32_t step = kKind.whole ? step_ & ~kEdge : step_;
     const bool first = !kKind.steady && step & kFirst;
     // A pair's only job ends at the stop.
     const bool ends_job = first && jobs_begun_ > 1 && (L::kBlocks == 1 || !kKind.scores);

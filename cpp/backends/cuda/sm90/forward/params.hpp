@@ -30,7 +30,7 @@ struct Params {
     int32_t q, k, v, out;
   } piece_bytes;
   sparse::Chart chart;
-  const uint32_t* order;  // of the chart's jobs, if some must wait for others
+  sparse::JobList jobs;  // if some must wait for others
 };
 
 }  // namespace fmha::cuda::sm90::forward

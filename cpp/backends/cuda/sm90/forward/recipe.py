@@ -150,6 +150,7 @@ def attend(instance: Instance, name: str, splits: bool, by_rows: bool = False) -
     sizes, staging = sizes_of(instance), staging_of(instance)
     slots, shared = spend_shared_memory(instance)
     early_scores, q_in_registers = spend_registers(instance, by_rows)
+    element = ELEMENTS[instance["dtype"]]
 
     def build(sparse: bool) -> Function:
         shape = initialiser(
@@ -175,7 +176,7 @@ def attend(instance: Instance, name: str, splits: bool, by_rows: bool = False) -
         return Function(
             name=name + ("_by_rows" if by_rows else "_split" * splits),
             header="sm90/forward/kernel.cuh",
-            body=f"sm90::forward::Kernel<{ELEMENTS[instance['dtype']]}, sm90::forward::Shape{shape}>",
+            body=f"sm90::forward::Kernel<{element}, sm90::forward::Shape{shape}>",
             threads=128 + 2 * sizes.rows,
             resident_blocks=1,
             shared_bytes=shared,

@@ -1,6 +1,7 @@
 // The warp that takes jobs from the grid's common queue and fetches their queries.
 #pragma once
 
+#include "device/overlap.cuh"
 #include "device/running_sum.cuh"
 #include "schedule/queue.cuh"
 #include "sm90/forward/layout.cuh"
@@ -58,9 +59,10 @@ class JobOrder {
 
   FMHA_DEVICE Job find_rows(uint32_t ticket) {
     const uint32_t heads = p_.q.shape[1];
-    if (L::kSparse && params_.order) {
+    if (L::kSparse && params_.jobs.numbers && ticket >= params_.jobs.unlisted) {
+      await_previous_kernel();
       const sparse::Chart& chart = params_.chart;
-      const auto [head, number] = job_at(chart, heads, params_.order[ticket]);
+      const auto [head, number] = job_at(chart, heads, params_.jobs.numbers[ticket]);
       const sparse::Line line = chart.lines[chart.place(head, number)];
       return line.sequence < 0 ? Job{} : describe(line.sequence, head, line.tile);
     }
@@ -91,7 +93,9 @@ class JobOrder {
   FMHA_DEVICE uint32_t runs_in(uint32_t rows) const { return (rows + kJobRows - 1) / kJobRows; }
 
   FMHA_DEVICE Place place(uint32_t index, uint32_t heads, uint32_t runs) const {
-    const uint32_t together = is_even() ? 1 : min(heads, 5 * params_.runs_at_once / (2 * runs) + 1);
+    const uint32_t together = is_even() || (L::kSparse && !L::kScheduled)
+                                  ? 1
+                                  : min(heads, 5 * params_.runs_at_once / (2 * runs) + 1);
     const uint32_t alone = heads - together;
     if (index < alone * runs) return {index / runs, runs - 1 - index % runs};
     index -= alone * runs;
@@ -114,7 +118,10 @@ class JobOrder {
             .diagonal = int(diagonal_of(p_, sequence, q.length, k.length))};
     if constexpr (L::kSparse) {
       const sparse::Chart& chart = params_.chart;
-      job.line = {chart, chart.place(head, chart.first_line(sequence, job.q_start) + run), sequence};
+      const int place = chart.place(head, chart.first_line(sequence, job.q_start) + run);
+      sparse::prefetch_patches(chart, place);
+      sparse::prefetch_bounds(p_, chart, place);
+      job.line = {chart, place, sequence};
     }
     return job;
   }

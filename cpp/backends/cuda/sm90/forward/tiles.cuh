@@ -58,7 +58,7 @@ class JobTiles {
     if (!rest_.left) rest_ = job_.line.rest_from(params_.chart, tile, min(lane(), L::kGroups - 1));
     const sparse::Sight sight = rest_.take(tile);
     const uint32_t found = sight.is_shown ? flags(sight.tile) : 0;
-    const uint32_t broken = found && sight.is_broken ? kEdge | kMasked : 0;
+    const uint32_t broken = found & kMasked || (found && sight.is_broken) ? kEdge | kMasked : 0;
     return uint32_t(sight.tile) << kTileShift | found | broken;
   }
 
