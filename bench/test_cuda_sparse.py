@@ -170,6 +170,26 @@ def test_tree_of_drafts(benchmark, batch, drafts, keys):
     )
 
 
+def test_backward_with_rows_that_see_everything(benchmark):
+    """Longformer's pattern. A linear time has a ratio of 1 to that for an eighth of the length."""
+
+    def call_of(length):
+        first_rows = np.zeros((length, 1, 2), np.int32)
+        first_rows[:64, 0, 1] = length
+        ranges = masks.union(masks.window(length, left=511), first_rows)
+        shape = (1, 4, 1, length, length, 128)
+        q, k, v, options = arrays_of(Sparse("global", lambda _: {"key_ranges": ranges}, shape))
+        arrays = q, q, k, v, *fm.attention(q, k, v, return_lse=True, **options)
+        run = partial(fm.attention_backward, *arrays, **options)
+        # Each row's weights add up to 1, so dv adds up to what dout does.
+        of_dv, of_dout = (x.float().sum((1, 2)) for x in (run().v, q))
+        assert (of_dv - of_dout).norm() < 0.01 * of_dout.norm()
+        return run, fm.attention_backward.explain(*arrays, **options), 10 * 128 * 4 * 576 * length
+
+    eighth, _, flops = call_of(2**16)
+    race(benchmark, *call_of(2**19), lambda: ({}, [Yardstick("an eighth", eighth, flops)]))
+
+
 @pytest.mark.parametrize("both_passes", [False, True], ids=["forward", "both_passes"])
 def test_a_million_tokens_of_documents(benchmark, both_passes):
     """A time that is linear in the length has a ratio of 1 to that for an eighth of it."""

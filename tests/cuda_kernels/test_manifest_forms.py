@@ -51,6 +51,7 @@ def test_ranges_can_be_left_out(tmp_path, field, is_served):
         ("sm90", 512, 'options = "bias"'),
         ("decode", 384, "head_dim_v = 320"),
         ("decode", 64, "sparse = false"),
+        ("sm90", 64, 'sparse = true\noptions = "alibi"'),
         ("decode", 384, 'tile = "16x128x64"'),
     ],
 )

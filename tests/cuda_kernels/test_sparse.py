@@ -16,6 +16,8 @@ pytestmark = pytest.mark.large
 HEADS, DIM, LENGTH = 8, 64, 3000
 FAR = 110_000  # more keys than any kernel's line of one range has patches for
 ROWS = np.arange(LENGTH)
+STARTS = np.array([0, 2100, 2100, 2103, 2300, LENGTH], np.int32)
+LEADING = masks.leading_and_window(LENGTH, leading=4, left=100)
 
 
 def one_range(starts, stops):
@@ -29,10 +31,12 @@ def blocks(*shape):
 # The rows, the keys and the options.
 PATTERNS = {
     "documents": (LENGTH, LENGTH, {"key_ranges": masks.documents([700, 3, 1500, 797])}),
-    "leading_keys": (
+    "leading_keys": (LENGTH, LENGTH, {"key_ranges": LEADING}),
+    "packed": (LENGTH, LENGTH, {"key_ranges": LEADING, "seqstart_q": STARTS, "seqstart_k": STARTS}),
+    "with_a_dense_mask": (
         LENGTH,
         LENGTH,
-        {"key_ranges": masks.leading_and_window(LENGTH, leading=4, left=100)},
+        {"key_ranges": masks.documents([1900, 1100]), "mask": ~blocks(1, LENGTH) | (ROWS > 1000)},
     ),
     "a_few_rows_see_all": (
         LENGTH,
@@ -71,8 +75,12 @@ PATTERNS = {
 @cache
 def dense_mask(name):
     rows, keys, options = PATTERNS[name]
+    if "seqstart_q" in options:
+        each = masks.to_dense(options["key_ranges"], keys)
+        within = ROWS - STARTS[:-1].repeat(np.diff(STARTS))
+        return each[within][:, within] & masks.to_dense(masks.documents(np.diff(STARTS)), keys)
     if "key_ranges" in options:
-        return masks.to_dense(options["key_ranges"], keys)
+        return masks.to_dense(options["key_ranges"], keys) & options.get("mask", True)
     height, width = options["mask_block"]
     return options["mask"].repeat(height, -2).repeat(width, -1)[..., :rows, :keys]
 

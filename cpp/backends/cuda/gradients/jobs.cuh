@@ -43,6 +43,17 @@ struct Sequence {
   }
 };
 
+// Of those that a job that owns keys can have.
+FMHA_DEVICE int most_steps(const Sweep& sweep, const Sequence& sequence) {
+  return (((sequence.q.length - 1) >> sweep.step_shift) + 1) * sweep.members.value;
+}
+
+// A duty's bucket has 1 << this many of those.
+FMHA_DEVICE int bucket_shift(const Sweep& sweep, const Sequence& sequence) {
+  constexpr int kBuckets = 8 * sizeof Duty::busy_buckets;
+  return max(32 - __clz(most_steps(sweep, sequence) / kBuckets), 5);
+}
+
 struct Holder {
   int sequence;
   // Wild starts can make sequences overlap. If one has lost its first tiles so, the others would

@@ -39,6 +39,7 @@ struct Duty {
   uint32_t begin_inverted, end;  // they lie between these
   uint32_t steps_per_part;       // of all those between, or 0 if it is not cut
   uint32_t end_job;              // in its stream
+  uint32_t busy_buckets[32];     // a bit for each run of steps in which it has any
 
   FMHA_INLINE uint32_t begin() const { return steps ? ~begin_inverted : 0; }
   FMHA_INLINE uint32_t parts() const {

@@ -44,17 +44,16 @@ FMHA_DEVICE void find_sparse_job(const Problem& p, const Sweep& sweep, Ticket ti
   const int index = least + last_starting_by(order, candidates, [&](int i) {
                       return int(duty_at(least + i - 1).end_job);
                     });
-  const Duty duty = duty_at(index);
+  const Duty& duty = duty_at(index);
   place_job<kOwn>(p, sweep, ticket.stream, sweep.tile_in_order(index), job);
   if (!job.exists) return;
 
   const int parts = duty.parts(), part = order - (duty.end_job - parts), size = duty.steps_per_part;
   const int begin = duty.begin(), start = size ? (begin / size + part) * size : 0;
   // Wild starts can add another sequence's steps to a duty.
-  const int most =
-      kOwn == Tokens::kQueries
-          ? line_of(sweep, job, job.head, job.first >> sweep.own.shift).shown()
-          : (((job.sequence.q.length - 1) >> sweep.step_shift) + 1) * sweep.members.value;
+  const int most = kOwn == Tokens::kQueries
+                       ? line_of(sweep, job, job.head, job.first >> sweep.own.shift).shown()
+                       : most_steps(sweep, job.sequence);
   job.turn = {part, part == parts - 1};
   job.end = min(job.turn.is_last ? int(duty.end) : start + size, most);
   job.begin = min(max(begin, start), job.end);
@@ -136,7 +135,21 @@ class ShownSteps {
       sight_ = sight.rank << ShownStep::kRankShift | sight.is_broken * ShownStep::kBroken |
                (sight.rank + 1 == line.shown()) * ShownStep::kEndsLine;
       left_ = __ballot_sync(kAllLanes, sight.is_shown && top_ - lane() >= job_.begin);
+      if (!left_) skip_idle_buckets();
     }
+  }
+
+  // Or one row that sees every key would have each job look through all the rows on its way there.
+  FMHA_DEVICE void skip_idle_buckets() {
+    const Sequence& sequence = job_.sequence;
+    const int tile =
+        sweep_.own.first(sequence.number, sequence.k.start) + (job_.first >> sweep_.own.shift);
+    const int shift = bucket_shift(sweep_, sequence), next = top_ - 32;
+    const int wanted = max((next >> shift) + 1 - 32 * lane(), 0);
+    const uint32_t busy =
+        sweep_.duties_of(job_.head)[tile].busy_buckets[lane()] & __funnelshift_lc(~0u, 0, wanted);
+    const int end = __reduce_max_sync(kAllLanes, busy ? 32 * lane() + 32 - __clz(busy) : 0);
+    top_ = min(next, (end << shift) - 1) + 32;
   }
 
   const Sweep& sweep_;

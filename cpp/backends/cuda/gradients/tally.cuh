@@ -28,11 +28,16 @@ class Tally {
     }
     const int members = chart.planes > 1 ? 1 : sweep.members.value;
     const int step = line.tile * sweep.members.value + sweep.members.remainder(head);
+    const int shift = bucket_shift(sweep, sequence);
     const sparse::LineReader reader(chart, blockIdx.x, line.sequence);
     for (int rank = threadIdx.x; rank < line.shown; rank += blockDim.x) {
       const sparse::Sight sight = reader.find(chart, rank);
-      add_steps(duties[sight.tile], step, members);
-      if (sight.is_broken) atomicAdd(&duties[sight.tile].broken_steps, members);
+      Duty& duty = duties[sight.tile];
+      add_steps(duty, step, members);
+      if (sight.is_broken) atomicAdd(&duty.broken_steps, members);
+      for (int bucket = step >> shift; bucket <= (step + members - 1) >> shift; ++bucket) {
+        atomicOr(&duty.busy_buckets[bucket / 32], 1u << bucket % 32);
+      }
     }
     if (line.shown == 0 && params.clears_dq) clear_dq(params, sequence, head, line.tile);
   }

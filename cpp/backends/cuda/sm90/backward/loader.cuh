@@ -1,4 +1,4 @@
-// The thread that draws jobs, fetches their tiles, and tells the other warps what each step is.
+// The warp that draws jobs, fetches their tiles, and tells the other warps what each step is.
 #pragma once
 
 #include "sm90/backward/layout.cuh"

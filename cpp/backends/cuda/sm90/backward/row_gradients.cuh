@@ -1,4 +1,5 @@
-// The consumers that make dq of wide heads. Each warpgroup has 64 rows, as in the forward pass.
+// The consumers that make dq in a sweep of its own. Each warpgroup has 64 rows, as in the forward
+// pass.
 #pragma once
 
 #include "sm90/backward/consumer.cuh"

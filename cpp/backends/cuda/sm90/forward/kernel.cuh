@@ -54,8 +54,8 @@ struct Kernel {
     extern __shared__ __align__(1024) uint8_t memory[];
     auto& shared = *reinterpret_cast<typename L::Shared*>(memory);
     set_up<L>(params, shared);
-    // The kernel that lists a chart's jobs has waited for all else.
-    if (!L::kSparse || !params.jobs.numbers) await_previous_kernel();
+    // The kernel that lists a chart's jobs has waited for all else. The fence drops stale lines.
+    L::kSparse&& params.jobs.numbers ? __threadfence() : await_previous_kernel();
     admit_next_kernel();
 
     const int warp = uniform(threadIdx.x / 32);

@@ -142,6 +142,8 @@ def spend_shared_memory(instance: Instance) -> tuple[int, int]:
 
 
 def serves_sparse(instance: Instance) -> bool:
+    if instance["sparse"] and instance["options"] == "alibi":
+        raise instance.error("sparse", 'an "alibi" kernel has no such form')
     return instance["sparse"] is not False and instance["options"] != "alibi"
 
 
