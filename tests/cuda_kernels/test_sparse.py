@@ -14,7 +14,8 @@ from fmha_native import masks
 pytestmark = pytest.mark.large
 
 HEADS, DIM, LENGTH = 8, 64, 3000
-FAR = 110_000  # more keys than any kernel's line of one range has patches for
+# In every kernel these fill whole words, more than a line of one range has patches.
+FAR = 27 * 4096
 ROWS = np.arange(LENGTH)
 STARTS = np.array([0, 2100, 2100, 2103, 2300, LENGTH], np.int32)
 LEADING = masks.leading_and_window(LENGTH, leading=4, left=100)
@@ -64,7 +65,7 @@ PATTERNS = {
         FAR,
         {
             "key_ranges": one_range(
-                ROWS[:500] // 384 * 90_000 + 4090, ROWS[:500] // 384 * 105_000 + 4100
+                ROWS[:500] // 384 * 90_000 + 4090, ROWS[:500] // 384 * FAR + 4100
             )
         },
     ),

@@ -224,12 +224,14 @@ class Survey {
     return found;
   }
 
-  // Returns how many tiles the batch shows. A line's last patch shows none past its own word.
+  // Returns how many tiles the batch shows.
   FMHA_DEVICE int rank_and_store(int first, int count, bool has_every_word, int before) const {
     Patch patch = shared_.batch[min(lane(), count - 1)];
-    const bool repeats = !has_every_word && first + lane() + 1 < shared_.patches;
-    const int words = repeats ? shared_.words[first + lane() + 1] - patch.word : 1;
-    const int shown = lane() < count ? words * __popc(patch.shown_in_any()) : 0;
+    const int next = first + lane() + 1;
+    const int end = has_every_word           ? next
+                    : next < shared_.patches ? shared_.words[next]
+                                             : chart_.words;
+    const int shown = lane() < count ? (end - patch.word) * __popc(patch.shown_in_any()) : 0;
     const int through = running_sum(shown);
     patch.shown_before = before + through - shown;
     if (lane() < count) patches_[first + lane()] = patch;
