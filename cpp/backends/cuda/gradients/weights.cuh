@@ -6,6 +6,30 @@
 #include "device/scores.cuh"
 #include "gradients/edge.cuh"
 
+namespace fmha::cuda {
+
+// As Fast. But a low cap saturates ordinary scores, whose slope the hardware's tanh would spoil.
+struct FastWithSlopes;
+
+template <>
+struct ScoreSteps<FastWithSlopes> : ScoreSteps<Fast> {
+  static constexpr float kLowestFastCap = 5;
+
+  template <int N>
+  static FMHA_DEVICE void scale_and_cap(float (&s)[N], const Problem& p) {
+    if (softcap(p) < kLowestFastCap || softcap(p) > kWidestFastCap) [[unlikely]] {
+#pragma unroll
+      for (float& x : s) x = tanhf(x * p.scale_over_softcap);
+    } else {
+      cap_products(s, p);
+    }
+#pragma unroll
+    for (float& x : s) x *= softcap(p);
+  }
+};
+
+}  // namespace fmha::cuda
+
 namespace fmha::cuda::gradients {
 
 // What a function serves.
@@ -135,14 +159,14 @@ class Weights {
   FMHA_DEVICE void find_logits(Real (&s)[N], Real (&factors)[N]) const {
     constexpr int kCount = N < 16 ? N : 16;
     auto& some = *reinterpret_cast<Real(*)[kCount]>(s + kFirst);
-    apply_options<Precision, From<Places, kFirst>>(
-        some, p_, *this, {key_, sequence_.k.length}, [&] {
-          const Real inverse = Precision::quotient(1, ScoreSteps<Precision>::softcap(p_));
+    using Steps = std::conditional_t<std::is_same_v<Precision, Fast>, FastWithSlopes, Precision>;
+    apply_options<Steps, From<Places, kFirst>>(some, p_, *this, {key_, sequence_.k.length}, [&] {
+      const Real inverse = Precision::quotient(1, ScoreSteps<Precision>::softcap(p_));
 #pragma unroll
-          for (int i = kFirst; i < kFirst + kCount; ++i) {
-            factors[i] *= fma(-s[i] * inverse, s[i] * inverse, Real{1});
-          }
-        });
+      for (int i = kFirst; i < kFirst + kCount; ++i) {
+        factors[i] *= fma(-s[i] * inverse, s[i] * inverse, Real{1});
+      }
+    });
     if constexpr (kFirst + kCount < N) find_logits<kFirst + kCount>(s, factors);
   }
 
