@@ -47,13 +47,6 @@ def on_gpu(backward, torch, *shape):
     return torch.ones(shape, dtype=getattr(torch, backward.dtype.name), device="cuda")
 
 
-def run_or_skip(backward, *arrays, **options):
-    try:
-        return fm.attention_backward(*arrays, kernel=backward.kernel, **options)
-    except fm.UnsupportedError as error:
-        backward.declined(error)
-
-
 def test_a_million_rows_lose_nothing(torch, backward):
     """Each of 64 equal keys has a weight of 1/64 in every row, and 132 heads fill the card."""
     heads, rows, keys = 132, 2**20 if backward.dtype.itemsize == 2 else 2**16, 64
@@ -64,7 +57,7 @@ def test_a_million_rows_lose_nothing(torch, backward):
     lse = torch.full((1, 1, 1), np.log(keys), dtype=lse_dtype, device="cuda").expand(q.shape[:3])
     # The copy engine cannot follow a stride of 0 between rows.
     q, k, dout = (x[:, :1].contiguous().expand(x.shape) for x in (q, k, dout))
-    dv = run_or_skip(backward, dout, q, k, k, q, lse, wrt=("v",)).v
+    dv = backward.run_in_place(fm.attention_backward, dout, q, k, k, q, lse, wrt=("v",)).v
     expected = dout[0, 0, 0, 0].item() * rows / keys
     allowed = torch.finfo(one.dtype).eps * (1 if backward.dtype.itemsize == 2 else 16)
     np.testing.assert_allclose(dv.double().cpu(), expected, rtol=allowed)
@@ -74,11 +67,11 @@ def test_two_streams_do_not_wait_for_each_other(torch, backward):
     """Each call gets only some of the card, so it must not count on all its blocks running."""
     q = torch.randn_like(on_gpu(backward, torch, 2, 8, 2048, 64))
     arrays = q, q, q, q, *fm.attention(q, q, q, causal=True, return_lse=True)
-    alone = run_or_skip(backward, *arrays, causal=True)
+    alone = backward.run_in_place(fm.attention_backward, *arrays, causal=True)
     torch.cuda.synchronize()
     together = []
     for stream in [torch.cuda.Stream(), torch.cuda.Stream(priority=-1)] * 4:
         with torch.cuda.stream(stream):
-            together.append(run_or_skip(backward, *arrays, causal=True))
+            together.append(backward.run_in_place(fm.attention_backward, *arrays, causal=True))
     torch.cuda.synchronize()
     assert all(torch.equal(x[i], alone[i]) for x in together for i in range(3))

@@ -116,13 +116,6 @@ def problem(torch, target, name):
     return solution
 
 
-def run(target, function, *arrays, **options):
-    try:
-        return function(*arrays, **options, kernel=target.kernel)
-    except fm.UnsupportedError as error:
-        target.declined(error)
-
-
 def usual_sizes(torch, name):
     """Of the rows of out and dq, where their terms do not happen to cancel."""
     return torch.from_numpy(np.sqrt(DIM / dense_mask(name).sum(-1).clip(1))).cuda()
@@ -149,7 +142,7 @@ def with_hidden_tiles_spoilt(torch, name, array):
 def test_forward(torch, target, name):
     (_, q, k, v), options, out, lse, _ = problem(torch, target, name)
     k, v = (with_hidden_tiles_spoilt(torch, name, x) for x in (k, v))
-    results = run(target, fm.attention, q, k, v, return_lse=True, **options)
+    results = target.run_in_place(fm.attention, q, k, v, return_lse=True, **options)
     assert_rows_agree(torch, results[0], out, "out", usual_sizes(torch, name))
     torch.testing.assert_close(results[1].double(), lse, atol=2e-3, rtol=0)
 
@@ -162,7 +155,9 @@ def test_backward(torch, backward, name):
 
     def gradients(**more):
         into = {x: torch.full_like(y, torch.nan) for x, y in zip("qkv", (q, k, v), strict=True)}
-        return run(backward, fm.attention_backward, *arrays, into=into, **options, **more)[:3]
+        return backward.run_in_place(fm.attention_backward, *arrays, into=into, **options, **more)[
+            :3
+        ]
 
     ordered = gradients()
     for found in ordered, gradients(deterministic=False):

@@ -95,6 +95,13 @@ class Target:
         except fm.UnsupportedError as error:
             self.declined(error)
 
+    def run_in_place(self, function, *arrays, **options):
+        """As `run`, on arrays that are already where the test wants them, like the results."""
+        try:
+            return function(*arrays, **options, kernel=self.kernel)
+        except fm.UnsupportedError as error:
+            self.declined(error)
+
     def declined(self, error):
         if self.serves_everything:
             raise error
