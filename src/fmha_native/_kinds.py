@@ -166,9 +166,14 @@ class _CuPy(Kind):
 
 class _Jax(Kind):
     def exportable(self, array: Any, written: bool) -> Any:
+        self.refuse_derivatives(array)
         if written:
             raise TypeError("JAX arrays are immutable")
         return array
+
+    def refuse_derivatives(self, array: Any) -> None:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise TypeError("it is traced; under jit, grad or vmap, use fmha_native.jax")
 
     def empty(self, like: Any, shape: _Shape, dtype: np.dtype[Any], on_gpu: bool) -> Any:
         # JAX's own pool has most of the GPU's memory, and knows when JAX has done with a result.

@@ -62,7 +62,7 @@ cdef int64_t integer_option(str name, value) except? -1:
         if type(value) is int or not is_flag(value):
             return max(-INT64_MAX, min(PyNumber_Index(value), INT64_MAX))
     except TypeError:
-        pass
+        refuse_derivatives(name, value, 0)
     raise TypeError(f"{name} is {value!r:.60}; expected an integer")
 
 
