@@ -12,7 +12,7 @@ from transformers import AttentionInterface
 import fmha_native as fm
 
 FAULTS: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    "mask": lambda options: {"mask": None, "bias": None},
+    "mask": lambda options: dict.fromkeys(["mask", "bias", "key_ranges", "kv_eff_lens"]),
     "causality": lambda options: {"causal": False},
     "scale": lambda options: {"scale": 1.05 * (options["scale"] or 0.25)},
 }

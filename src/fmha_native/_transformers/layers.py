@@ -18,8 +18,10 @@ _BYSTANDERS = frozenset(
     | {"position_ids", "cache_position", "seq_idx", "layer_idx", "num_items_in_batch", "labels"}
     | {"logits_to_keep", "max_length_q", "max_length_k"}
 )
+# What we apply, though eager does not.
+_DOCUMENTS = frozenset({"cu_seq_lens_q", "cu_seq_lens_k"})
 # The mask in other words, for kernels that take none.
-_RESTATED = frozenset({"sliding_window", "cu_seq_lens_q", "cu_seq_lens_k"})
+_RESTATED = frozenset({"sliding_window"})
 
 
 class _Call(NamedTuple):
@@ -57,10 +59,10 @@ def judge(layer: type, config: type, *facts: Any) -> tuple[str, bool]:
 
 def _changes_nothing(option: str, layer: type, eager: FunctionType | None, masked: bool) -> bool:
     if eager is None:
-        return option in _BYSTANDERS or (option in _RESTATED and masked)
+        return option in _BYSTANDERS | _DOCUMENTS or (option in _RESTATED and masked)
     if option in _words(eager.__code__):
         return False
-    if option in _BYSTANDERS | _RESTATED:
+    if option in _BYSTANDERS | _DOCUMENTS | _RESTATED:
         return True
     # What is left is harmless only if it is the caller's, passed blindly down for eager to drop.
     chosen = any(option in _constants(method.__code__) for method in _callers(layer))

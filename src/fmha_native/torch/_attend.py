@@ -26,7 +26,7 @@ def attend(
 ) -> Tensor:
     """Brings torch's ranks and broadcasting to the operator's four axes, by views if it can.
 
-    `options` are those of the operator that have no batch axis to fold.
+    `options` are the operator's. Any with a batch axis is for arrays that need no broadcast.
     """
     for name, tensor in ("query", query), ("key", key), ("value", value):
         check_tensor(name, tensor)
@@ -45,7 +45,8 @@ def attend(
 
     q, k, v = autocast(query), autocast(key), autocast(value)
     leading = None
-    if not (q.ndim == k.ndim == v.ndim == 4 and _needs_no_broadcast(q, k, v, grouped)):
+    is_ready = q.ndim == k.ndim == v.ndim == 4 and _needs_no_broadcast(q, k, v, grouped)
+    if not (is_ready or "page_table" in options):
         leading = _leading_shape(q, k, v, grouped)
         *batch, heads = leading or (1,)
         kv_heads = _heads(k) if _heads(k) == _heads(v) else heads

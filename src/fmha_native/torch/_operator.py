@@ -28,10 +28,12 @@ def call_attention(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> 
         if isinstance(options[name], Tensor):
             options[name] = as_number(options[name], name)
     # torch takes keywords and a schema's defaults more slowly.
-    if "dropout" in options:
+    if len(options) == len(_DEFAULTS):
+        out = SHORTCUTS["_attention"](q, k, v, *options.values())
+    elif "dropout" in options and 3 + len(options) == len(_WITH_DROPOUT):
         out = SHORTCUTS["_attention_with_lse"](*Call(q, k, v, **options)[: len(_WITH_DROPOUT)])[0]
     else:
-        out = SHORTCUTS["_attention"](q, k, v, *options.values())
+        out = SHORTCUTS["_attention_in_full"](*Call(q, k, v, **options))
     return refuse_lost_tangents(out)
 
 
