@@ -1,7 +1,6 @@
 """Whole models on padded batches, through the adapter and through torch's own attention."""
 
 import re
-from copy import deepcopy
 
 import pytest
 from harness import Yardstick, measure
@@ -9,24 +8,22 @@ from harness import Yardstick, measure
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
+from twin_models import assert_alike, twins  # noqa: E402
+
 BATCHES = {"short": (128, 96, 64, 32), "long": (512, 256)}
 
 
-def with_both_attentions(benchmark, config):
-    """Two models that share their random weights: with ours, and with "sdpa"."""
-    from fmha_native.torch import register_transformers
-
-    register_transformers()
+def with_both_attentions(benchmark, config, pretrained=None):
+    """An untimed run has one layer, and downloads nothing."""
     if benchmark.disabled:
         config.num_hidden_layers = 1
-    ours = transformers.AutoModel.from_config(config, attn_implementation="fmha_native").eval()
-    theirs = deepcopy(ours, {id(weight): weight for weight in ours.parameters()})
-    theirs.set_attn_implementation("sdpa")
-    return ours, theirs
+    if pretrained and not benchmark.disabled:
+        return twins(transformers.AutoModel.from_pretrained(pretrained, dtype=torch.float32))
+    return twins(transformers.AutoModel.from_config(config).eval())
 
 
 def race_models(benchmark, model, run, peer, tokens):
-    torch.testing.assert_close(run(), peer(), rtol=1e-4, atol=1e-4)
+    assert_alike(run(), peer(), 1e-4)
     layers = re.compile(r"(^|\.)(h|layers?)\.")
     weights = sum(w.numel() for name, w in model.named_parameters() if layers.search(name))
     rivals = {"torch sdpa": peer}, [Yardstick("torch sdpa", peer)]
@@ -54,10 +51,10 @@ def test_model(benchmark, name, batch):
 @pytest.mark.parametrize("step", ["prefill", "decode"])
 @torch.no_grad()
 def test_llama(benchmark, step):
-    """Six of the 30 layers of SmolLM2-135M, on two rows of 2,048 tokens, of which one is padded."""
-    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 6}
+    """SmolLM2-135M, on two rows of 2,048 tokens, of which one is padded."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536}
     config = transformers.LlamaConfig(**sizes, num_attention_heads=9, num_key_value_heads=3)
-    ours, theirs = with_both_attentions(benchmark, config)
+    ours, theirs = with_both_attentions(benchmark, config, "HuggingFaceTB/SmolLM2-135M-Instruct")
     mask = torch.arange(2048) >= torch.tensor([0, 700])[:, None]
     tokens = torch.randint(config.vocab_size, mask.shape)
 

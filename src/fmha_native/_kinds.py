@@ -61,6 +61,7 @@ class _Torch(Kind):
 
     def __init__(self) -> None:
         self._forward_ad = sys.modules["torch"].autograd.forward_ad
+        self._increment_version = sys.modules["torch"].autograd.graph.increment_version
 
     def exchange_api(self, array_type: type) -> object:
         # It knows nothing of what a subclass overrides.
@@ -83,7 +84,7 @@ class _Torch(Kind):
         if written:
             _refuse_tracing()
             # So that a backward pass that saved the old values notices.
-            sys.modules["torch"].autograd.graph.increment_version(array)
+            self._increment_version(array)
         return array
 
     def refuse_derivatives(self, array: Any) -> None:
@@ -114,17 +115,16 @@ class _Torch(Kind):
         return int(sys.modules["torch"].cuda.current_stream(array.device).cuda_stream)
 
     def empty(self, like: Any, shape: _Shape, dtype: np.dtype[Any], on_gpu: bool) -> Any:
-        if on_gpu:
-            plain_type, allocate, current_device, is_tracing = _torch_shortcuts()
-            is_plain = type(like) is plain_type
-            if is_plain and like.get_device() == current_device() and not is_tracing():
-                return allocate(*_torch_layout(shape, dtype))
+        plain_type, allocate, current_device, is_tracing = _torch_shortcuts(on_gpu)
+        is_plain = type(like) is plain_type and not is_tracing()
+        if is_plain and (not on_gpu or like.get_device() == current_device()):
+            return allocate(*_torch_layout(shape, dtype))
         _refuse_tracing()
         return like.new_empty(*shape, dtype=_torch_dtype(dtype))
 
 
 def _refuse_tracing() -> None:
-    if sys.modules["torch"].jit.is_tracing():
+    if sys.modules["torch"]._C._is_tracing():
         raise TypeError(
             "torch.jit.trace cannot record this call; trace "
             "fmha_native.torch.scaled_dot_product_attention instead"
@@ -137,12 +137,14 @@ def _torch_dtype(dtype: np.dtype[Any]) -> Any:
 
 
 @cache
-def _torch_shortcuts() -> tuple[Any, Any, Any, Any]:
+def _torch_shortcuts(on_gpu: bool) -> tuple[Any, Any, Any, Any]:
     """What torch's compiled code allocates with, in about half the time of `new_empty`."""
     torch = sys.modules["torch"]
     try:
-        allocate = torch._C._dynamo.guards._empty_strided_cuda
-        return torch.Tensor, allocate, torch._C._cuda_getDevice, torch._C._is_tracing
+        guards, is_tracing = torch._C._dynamo.guards, torch._C._is_tracing
+        if on_gpu:
+            return torch.Tensor, guards._empty_strided_cuda, torch._C._cuda_getDevice, is_tracing
+        return torch.Tensor, guards._empty_strided_cpu, None, is_tracing
     except AttributeError:
         return None, None, None, None
 

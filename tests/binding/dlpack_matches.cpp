@@ -1,18 +1,10 @@
 // Compiles only if our declarations agree with DLPack's own header.
 #include <dlpack.h>
 
-#include <cstddef>
-
 #include "dlpack_abi.hpp"
+#include "same_layout.hpp"
 
 using namespace dlpack;
-
-#define SAME_VALUE(ours, theirs) static_assert(uint64_t(ours) == uint64_t(theirs), #ours)
-#define SAME_SIZE(Ours, Theirs) static_assert(sizeof(Ours) == sizeof(Theirs), #Ours)
-#define SAME_FIELD(Ours, ours, Theirs, theirs)                      \
-  static_assert(offsetof(Ours, ours) == offsetof(Theirs, theirs) && \
-                    sizeof(Ours{}.ours) == sizeof(Theirs{}.theirs), \
-                #ours)
 
 SAME_VALUE(cpu, kDLCPU);
 SAME_VALUE(cuda, kDLCUDA);

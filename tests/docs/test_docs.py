@@ -20,7 +20,9 @@ def test_samples(page, tuning_file):
     """A page's samples run in order, in one namespace."""
     samples, namespace = SAMPLE.findall(page.read_text()), {}
     code = "".join(text for _, text in samples)
-    for package in {"torch", "transformers"} & set(re.findall(r"(?:import|from) (\w+)", code)):
+    for package in {"torch", "transformers", "jax"} & set(
+        re.findall(r"(?:import|from) (\w+)", code)
+    ):
         pytest.importorskip(package)
     usable = {device.platform for device in fm.devices() if device.usable}
     if '"cuda"' in code and "cuda" not in usable:

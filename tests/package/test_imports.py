@@ -20,7 +20,7 @@ def loaded_by(module):
 def test_the_library_loads_no_benchmark_helper_and_no_framework():
     loaded = loaded_by("fmha_native")
     assert "fmha_native.reference" in loaded
-    assert not {"fmha_native._bench", "fmha_native._cli", "torch"}.intersection(loaded)
+    assert not {"fmha_native._bench", "fmha_native._cli", "torch", "jax"}.intersection(loaded)
 
 
 def test_the_torch_adapter_loads_nothing_of_transformers():

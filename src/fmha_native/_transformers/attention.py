@@ -76,7 +76,9 @@ def attention(
     if is_batched:
         if attention_mask is not None or position_bias is not None or output_attentions:
             raise refusal(type(module).__name__, "has scores that continuous batching cannot pack")
-        key, value, found = batching.from_cache(module, key, value, starts_q, starts_k, other_options)
+        key, value, found = batching.from_cache(
+            module, key, value, starts_q, starts_k, other_options
+        )
         options.update(found)
     elif starts_q is not None and attention_mask is position_bias is None and len(query) == 1:
         options.update({"seqstart_q": starts_q, "seqstart_k": starts_k})

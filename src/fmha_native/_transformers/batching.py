@@ -44,12 +44,19 @@ def admit_our_name() -> None:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def from_cache(
-    layer: Any, key: Tensor, value: Tensor, starts_q: Tensor, starts_k: Tensor, given: dict[str, Any]
+    layer: Any,
+    key: Tensor,
+    value: Tensor,
+    starts_q: Tensor,
+    starts_k: Tensor,
+    given: dict[str, Any],
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """The keys and values of a step's requests, and the operator's options that find them."""
     options = {"causal": True, "seqstart_q": starts_q, "max_seqlen_q": given["max_length_q"]}
     # The cache goes by the configuration, whatever the layer passes.
-    if layer.layer_idx in cache.group_layers_by_attn_type(layer.config).get("sliding_attention", ()):
+    if layer.layer_idx in cache.group_layers_by_attn_type(layer.config).get(
+        "sliding_attention", ()
+    ):
         options["window_left"] = layer.config.sliding_window - 1
     if (pages := given.get("block_table")) is None:  # the cache has gathered them
         return key, value, options | {"seqstart_k": starts_k}

@@ -28,7 +28,9 @@ class LazyMask(Tensor):
     entries: Tensor | None
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         kwargs = kwargs or {}
         if function in _OF_THE_OUTLINE:
             with torch._C.DisableTorchFunctionSubclass():

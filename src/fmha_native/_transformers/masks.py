@@ -55,7 +55,9 @@ def _boolean_mask(options: dict[str, Any]) -> Tensor | None:
     grid = Grid(**{name: options[name] for name in Grid._fields if name in options})
     shape = grid.batch_size, 1, grid.q_length, grid.kv_length
     sample = torch.empty(0, device=grid.device)
-    is_real = not (is_tracing(sample) or sample.is_meta or torch._C._are_functorch_transforms_active())
+    is_real = not (
+        is_tracing(sample) or sample.is_meta or torch._C._are_functorch_transforms_active()
+    )
     visibility = None if torch.jit.is_tracing() else _visibility(options, grid, is_real)
     if visibility is not None and is_real and _goes_without_saying(visibility, options, grid):
         return None

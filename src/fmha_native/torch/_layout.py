@@ -24,12 +24,19 @@ def axis_order(tensor: Tensor) -> list[int]:
     return order
 
 
+def _is_bshd(tensor: Tensor) -> bool:
+    batch, head, token, channel = tensor.stride()
+    return batch >= token > head > channel == 1
+
+
 def empty_in_order_of(
     like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None
 ) -> Tensor:
     if like.is_contiguous():
         return like.new_empty(shape, dtype=dtype)
     dtype = dtype or like.dtype
+    if type(like) is Tensor and like.ndim == 4 and shape == like.shape and _is_bshd(like):
+        return torch.empty_like(like, dtype=dtype)  # several times as quick
     return torch.empty_permuted(shape, axis_order(like), dtype=dtype, device=like.device)
 
 

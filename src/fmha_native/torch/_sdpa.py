@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from ._attend import attend, dropout_options
+from ._direct import attend_directly
 from ._jagged import attend_jagged
 
 
@@ -25,6 +27,10 @@ def scaled_dot_product_attention(
     `is_causal` is aligned top left, as in torch: row i sees keys 0 to i. It also takes jagged
     nested tensors, and DTensors.
     """
+    if not is_compiling() and type(dropout_p) is float and not dropout_p:
+        out = attend_directly(query, key, value, attn_mask, bool(is_causal), scale, enable_gqa)
+        if out is not None:
+            return out
     align = "top_left"
     # torch.nn.attention.bias.CausalBias is a tensor that holds only its variant and its sizes.
     if (variant := getattr(attn_mask, "variant", None)) is not None:

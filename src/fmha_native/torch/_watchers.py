@@ -21,15 +21,21 @@ _UNUSUAL = ~_bits(
     *("BackendSelect", "ADInplaceOrView"),
     *(kind + device for kind in ("", "Autograd", "Autocast") for device in ("CPU", "CUDA")),
 )
+_thread_keys, _is_profiled = _C._dispatch_tls_local_include_set, _C._autograd._profiler_enabled
+
+
+def is_thread_watched() -> bool:
+    """By a mode, transform, tracer or profiler, whatever the tensors."""
+    return bool(
+        _thread_keys().raw_repr() & _UNUSUAL
+        or _C._is_torch_function_mode_enabled()
+        or forward_ad._current_level >= 0
+        or _is_profiled()
+    )
 
 
 def are_watched(tensors: Sequence[Tensor]) -> bool:
-    keys = _C._dispatch_tls_local_include_set().raw_repr()
+    keys = 0
     for tensor in tensors:
         keys |= _C._dispatch_keys(tensor).raw_repr()
-    return bool(
-        keys & _UNUSUAL
-        or _C._has_torch_function(tensors)
-        or forward_ad._current_level >= 0
-        or _C._autograd._profiler_enabled()
-    )
+    return bool(keys & _UNUSUAL or _C._has_torch_function(tensors) or is_thread_watched())

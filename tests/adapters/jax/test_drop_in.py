@@ -38,7 +38,9 @@ def test_the_signature_is_jaxs():
 @pytest.mark.parametrize("name", OPTIONS)
 def test_results_and_gradients(name):
     inputs = arrays((2, 70, 4, 32), (2, 150, 2, 32), (2, 150, 2, 32), (1, 4, 70, 150))
-    assert_close(*(jax.jit(with_gradients(partial(f, **OPTIONS[name])))(*inputs) for f in FUNCTIONS))
+    assert_close(
+        *(jax.jit(with_gradients(partial(f, **OPTIONS[name])))(*inputs) for f in FUNCTIONS)
+    )
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])

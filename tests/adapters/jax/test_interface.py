@@ -209,7 +209,9 @@ def test_derivatives_that_are_not_served():
     for case, text in (BASE.but(page_size=4), "page_table has no"), (CASES["int8"], "8-bit"):
         call = arguments(case.but(lse=False))
         with pytest.raises((TypeError, ValueError), match=text):
-            jax.eval_shape(jax.grad(lambda q, call=call: attention(**call | {"q": q}).sum()), call["q"])
+            jax.eval_shape(
+                jax.grad(lambda q, call=call: attention(**call | {"q": q}).sum()), call["q"]
+            )
 
 
 @pytest.mark.parametrize("transform", [jax.jit, jax.grad, jax.vmap])

@@ -105,6 +105,15 @@ def test_caches(both, masks, device, family, cache, padding, compiled):
     assert set(masks) == ({1} if padding == "holes" else set())
 
 
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_generate_compiles_its_steps_into_a_cuda_graph(both, cuda, family):
+    config = model_of(family).config
+    model = transformers.AutoModelForCausalLM.from_config(config).to(cuda).eval()
+    options = {"max_new_tokens": 8, "cache_implementation": "static", "eos_token_id": None}
+    options |= {"attention_mask": PADDINGS["left"].to(cuda), "do_sample": False}
+    assert_close(*both(model, lambda: model.generate(TOKENS.to(cuda), **options)))
+
+
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 @pytest.mark.parametrize(
     ("family", "given"),
@@ -196,7 +205,9 @@ def test_a_change_to_a_mask_is_not_lost(both, mode):
 def test_a_million_tokens_take_no_square_mask():
     length, config = 2**20, model_of("llama").config
     positions = torch.arange(length)[None] % 1000
-    mask = masking_utils.create_causal_mask(config, torch.empty(1, length, 0), None, None, positions)
+    mask = masking_utils.create_causal_mask(
+        config, torch.empty(1, length, 0), None, None, positions
+    )
     x, attend = torch.ones(1, 1, length, 1), transformers.AttentionInterface()["fmha_native"]
     out, _ = attend(torch.nn.Identity(), x, x, positions[None, ..., None].float(), mask)
     assert_close(out.flatten(), positions.flatten() / 2)

@@ -1,0 +1,103 @@
+"""An eighth of Llama 3 8B's layers and vocabulary, at its full width, with random weights."""
+
+import pytest
+from harness import Yardstick, measure
+
+import fmha_native as fm
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+if not (torch.cuda.is_available() and any(d.usable and d.platform == "cuda" for d in fm.devices())):
+    pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
+
+from transformers.masking_utils import create_masks_for_generate  # noqa: E402
+from twin_models import assert_alike, twins  # noqa: E402
+
+SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8}
+VOCABULARY = 16032
+
+
+@pytest.fixture
+def models():
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(**SIZES, num_hidden_layers=4, vocab_size=VOCABULARY)
+    with torch.device("cuda"):
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    yield twins(model)
+    torch.compiler.reset()
+    torch.cuda.empty_cache()
+
+
+def race_steps(benchmark, models, make_step, tokens, passes):
+    ours, theirs = map(make_step, models)
+    assert_alike(ours().clone(), theirs(), 0.05)
+    flops = 2 * passes * tokens * models[0].num_parameters(exclude_embeddings=True)
+    rivals = {"sdpa": theirs}, [Yardstick("sdpa", theirs)]
+    measure(
+        benchmark,
+        ours,
+        kernel="the GPU's choice",
+        flops=flops,
+        rivals=lambda: rivals,
+        synchronize=torch.cuda.synchronize,
+    )
+
+
+@pytest.mark.parametrize("capacity", [1024, 4096])
+@torch.no_grad()
+def test_decode(benchmark, models, capacity):
+    """As in `generate`: the mask is made outside the compiled step, of prompts padded on the left."""
+    used = capacity - 128
+    mask = (torch.arange(used + 1) >= torch.linspace(0, used - 64, 32)[:, None]).cuda()
+    tokens, outline = torch.randint(VOCABULARY, mask.shape).cuda(), torch.empty(32, 1, 0).cuda()
+    last, positions = tokens[:, -1:].clone(), mask.sum(1, keepdim=True) - 1
+
+    def make_step(model):
+        cache = transformers.StaticCache(config=model.config, max_cache_len=capacity)
+        models[0].eval().model(tokens[:, :-1], mask[:, :-1], past_key_values=cache)
+        compiled = torch.compile(model.eval(), mode="reduce-overhead", fullgraph=True)
+        lengths = [layer.cumulative_length for layer in cache.layers]
+
+        def step():
+            torch.compiler.cudagraph_mark_step_begin()
+            made = create_masks_for_generate(model.config, outline, mask, cache)
+            logits = compiled(last, made, positions, past_key_values=cache).logits
+            torch._foreach_sub_(lengths, 1)
+            return logits
+
+        return step
+
+    race_steps(benchmark, models, make_step, len(mask), 1)
+
+
+def packed(longest):
+    lengths = torch.randint(64, longest, (512,)).tolist()
+    return {"position_ids": torch.cat([torch.arange(n) for n in lengths])[None, :32768]}
+
+
+BATCHES = {
+    "packed_to_4k": lambda: packed(4096),
+    "packed_to_16k": lambda: packed(16384),
+    "padded": lambda: {
+        "attention_mask": torch.arange(4096) < torch.linspace(1024, 4096, 8)[:, None]
+    },
+}
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_training(benchmark, models, batch):
+    """Both passes over 32k tokens, and AdamW at a rate of 0, so that the steps stay alike."""
+    inputs = {name: x.cuda() for name, x in BATCHES[batch]().items()}
+    tokens = torch.randint(VOCABULARY, next(iter(inputs.values())).shape).cuda()
+    optimizer = torch.optim.AdamW(models[0].parameters(), lr=0, fused=True)
+
+    def make_step(model):
+        def step():
+            optimizer.zero_grad()
+            model.train()(tokens, **inputs, labels=tokens, use_cache=False).loss.backward()
+            optimizer.step()
+            return model.model.layers[0].self_attn.k_proj.weight.grad
+
+        return step
+
+    race_steps(benchmark, models, make_step, tokens.numel(), 3)
