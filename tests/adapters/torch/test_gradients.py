@@ -155,8 +155,8 @@ def test_only_what_is_asked_for_is_computed(device, backward_calls):
 
 
 def test_inference_writes_no_lse_and_draws_no_seed(monkeypatch):
-    calls, state = [], torch.get_rng_state()
-    monkeypatch.setattr(fm, "attention", lambda *qkv, **options: calls.append(options))
+    calls, state, attention = [], torch.get_rng_state(), fm.attention
+    monkeypatch.setattr(fm, "attention", lambda *a, **k: (calls.append(k), attention(*a, **k))[1])
     (x,) = tensors((1, 2, 5, 8))
     sdpa(x, x, x)
     with torch.no_grad():
