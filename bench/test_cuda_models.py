@@ -46,7 +46,7 @@ def race_steps(benchmark, models, make_step, tokens, passes):
 @pytest.mark.parametrize("capacity", [1024, 4096])
 @torch.no_grad()
 def test_decode(benchmark, models, capacity):
-    """As in `generate`: the mask is made outside the compiled step, of prompts padded on the left."""
+    """As in `generate`: prompts are padded on the left, and the mask is made outside the step."""
     used = capacity - 128
     mask = (torch.arange(used + 1) >= torch.linspace(0, used - 64, 32)[:, None]).cuda()
     tokens, outline = torch.randint(VOCABULARY, mask.shape).cuda(), torch.empty(32, 1, 0).cuda()

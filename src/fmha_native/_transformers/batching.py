@@ -13,8 +13,8 @@ from ..torch import append
 from .naming import NAME
 
 # What the manager hands to every layer.
-OPTIONS = "write_index", "read_index", "block_table", "k_cache", "v_cache", "logits_indices"
-OPTIONS += ("logits_processor_args",)
+OPTIONS = ["write_index", "read_index", "block_table", "k_cache", "v_cache"]
+OPTIONS += ["logits_indices", "logits_processor_args"]
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def admit_our_name() -> None:
 
     for module in continuous_api, initialization:
         module.is_flash_attention_requested = is_flash_or_ours  # type: ignore[attr-defined]
-    initialization.ensure_block_table_is_available = check_our_pages
+    initialization.ensure_block_table_is_available = check_our_pages  # type: ignore[assignment]
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

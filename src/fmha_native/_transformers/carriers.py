@@ -72,7 +72,7 @@ def visibility_of(mask: Tensor) -> Visibility | None:
         visibility: Visibility | None = getattr(mask, "fmha_native_visibility", None)
         if visibility is not None and torch.compiler.is_dynamo_compiling():
             # The compiler cannot branch on it.
-            torch._check(mask._version == 0, lambda: "fmha_native: clone a mask before changing it")
+            torch._check(mask._version == 0, lambda: "fmha_native: clone a mask before changing it")  # type: ignore[no-untyped-call]
             return visibility
         return None if visibility is None or mask._version else visibility
     if mask.entries is not None and (torch.compiler.is_compiling() or mask.entries._version):

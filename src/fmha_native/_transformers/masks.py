@@ -58,7 +58,8 @@ def _boolean_mask(options: dict[str, Any]) -> Tensor | None:
     is_real = not (
         is_tracing(sample) or sample.is_meta or torch._C._are_functorch_transforms_active()
     )
-    visibility = None if torch.jit.is_tracing() else _visibility(options, grid, is_real)
+    is_recorded = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    visibility = None if is_recorded else _visibility(options, grid, is_real)
     if visibility is not None and is_real and _goes_without_saying(visibility, options, grid):
         return None
     if visibility is not None and grid.q_length == 1:

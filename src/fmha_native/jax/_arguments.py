@@ -30,7 +30,7 @@ def as_array(name: str, value: Any) -> jax.Array:
     if name in ("alibi_slopes", "sinks"):
         return array.astype(jnp.float32)
     if name in _INDICES and array.dtype not in (jnp.int32, jnp.int64):  # which a GPU needs
-        return jnp.minimum(array, min(jnp.iinfo(array.dtype).max, _INT32.max)).astype(jnp.int32)
+        return jnp.minimum(array, min(np.iinfo(array.dtype).max, _INT32.max)).astype(jnp.int32)
     return array
 
 

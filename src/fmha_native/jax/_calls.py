@@ -14,6 +14,7 @@ _TARGET = "fmha_native"
 for _platform, _handler in handlers().items():
     jax.ffi.register_ffi_target(_TARGET, _handler, platform=_platform)
 
+_Outline: Any = jax.ShapeDtypeStruct
 # By their names in the operation's table. q, k and v have four axes.
 Arrays = dict[str, jax.Array]
 
@@ -31,18 +32,16 @@ class Settings(NamedTuple):
 
 def forward(settings: Settings, arrays: Arrays) -> Arrays:
     q, dtype = arrays["q"], settings.out_dtype
-    results = {"out": jax.ShapeDtypeStruct((*q.shape[:3], arrays["v"].shape[3]), dtype)}
+    results = {"out": _Outline((*q.shape[:3], arrays["v"].shape[3]), dtype)}
     if settings.return_lse:
         batch, heads, rows = (q.shape[axis] for axis in _heads_first(settings.layout))
-        results["lse"] = jax.ShapeDtypeStruct(
-            (batch, heads, rows), jnp.promote_types(dtype, jnp.float32)
-        )
+        results["lse"] = _Outline((batch, heads, rows), jnp.promote_types(dtype, jnp.float32))
     named = {"kernel": str(settings.kernel)} if settings.kernel else {}
     return _call("attention", settings, arrays, results, **named)
 
 
 def backward(settings: Settings, wanted: tuple[str, ...], arrays: Arrays) -> Arrays:
-    results = {f"d{x}": jax.ShapeDtypeStruct(arrays[x].shape, arrays[x].dtype) for x in wanted}
+    results = {f"d{x}": _Outline(arrays[x].shape, arrays[x].dtype) for x in wanted}
     flag = np.int64(settings.deterministic)
     found = _call("attention_backward", settings, arrays, results, deterministic=flag)
     return {name: found[f"d{name}"] for name in wanted}

@@ -37,17 +37,15 @@ def dot_product_attention(
             f"implementation is {implementation!r:.60}, which is one of jax.nn's; leave it out"
         )
     query = as_array("query", query)
-    q, k, v = (
-        jnp.array(x, ndmin=4, copy=None)
-        for x in (query, as_array("key", key), as_array("value", value))
-    )
+    given = query, as_array("key", key), as_array("value", value)
+    q, k, v = (x[(None,) * (4 - x.ndim)] for x in given)
     if not q.dtype == k.dtype == v.dtype or q.itemsize == 1:
         raise ValueError(
             f"query, key and value are {q.dtype}, {k.dtype} and {v.dtype}; expected one dtype, of "
             "16 bits or more"
         )
-    if mask is not None and (mask := as_array("mask", mask)).dtype != bool:
-        raise ValueError(f"mask is {mask.dtype}; expected bool, or pass an additive mask as bias=")
+    if mask is not None and (dtype := as_array("mask", mask).dtype) != np.bool_:
+        raise ValueError(f"mask is {dtype}; expected bool, or pass an additive mask as bias=")
     if bias is not None and not jnp.issubdtype(as_array("bias", bias).dtype, jnp.floating):
         bias = jnp.asarray(bias, jnp.float32)
     if isinstance(scale, jax.core.Tracer):

@@ -49,7 +49,11 @@ def _check_backward(settings: Settings, operands: Arrays) -> None:
     """For what only the forward pass serves, so that it is refused while tracing."""
     names = "dout", "q", "k", "v", "out", "lse", "page_table"
     arrays = stand_ins({name: x for name, x in operands.items() if name in names})
-    options = {"layout": settings.layout, "out_dtype": settings.out_dtype, "device": "cpu"}
+    options: dict[str, Any] = {
+        "layout": settings.layout,
+        "out_dtype": settings.out_dtype,
+        "device": "cpu",
+    }
     fm.attention_backward.explain(**arrays, **options)
 
 

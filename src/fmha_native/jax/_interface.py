@@ -68,7 +68,12 @@ def attention(
         "layout": layout, "out_dtype": out_dtype, "batch_invariant": batch_invariant,
         "return_lse": return_lse,
     }  # fmt: skip
-    either = {"q_offset": q_offset, "q_scale": q_scale, "k_scale": k_scale, "v_scale": v_scale}
+    either: dict[str, Any] = {
+        "q_offset": q_offset,
+        "q_scale": q_scale,
+        "k_scale": k_scale,
+        "v_scale": v_scale,
+    }
     for name, x in either.items():
         (optional if isinstance(x, jax.Array | list | tuple) or np.ndim(x) else options)[name] = x
     given = {"q": q, "k": k, "v": v} | {name: x for name, x in optional.items() if x is not None}

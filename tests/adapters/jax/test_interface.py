@@ -28,6 +28,11 @@ def split(call):
     return jax.tree.map(jnp.asarray, traced), {x: call[x] for x in call.keys() - traced.keys()}
 
 
+def has_gradients(name, device):
+    is_declined = device == "cuda" and (CASES[name].wide_out or CASES[name].batch_invariant)
+    return name in WITH_GRADIENTS and not is_declined
+
+
 def small():
     return arrays((2, 4, 9, 16), (2, 2, 11, 16), (2, 2, 11, 8))
 
@@ -48,7 +53,9 @@ def test_the_same_bits_as_the_plain_function(name):
 
 
 @pytest.mark.parametrize("name", WITH_GRADIENTS)
-def test_gradients_through_both_results(name):
+def test_gradients_through_both_results(device, name):
+    if not has_gradients(name, device):
+        pytest.skip("NVIDIA's backward pass declines it")
     traced, fixed = split(arguments(CASES[name]))
     leaves = {x: traced[x] for x in fm.Gradients._fields if x in traced}
     run = with_gradients(lambda leaves: attention(**traced | leaves, **fixed))
@@ -79,7 +86,7 @@ def test_fewer_axes(rank, layout):
 
 @pytest.mark.parametrize("mapped", ["all", "q", "the others"])
 @pytest.mark.parametrize("name", CASES)
-def test_vmap_equals_a_loop(name, mapped):
+def test_vmap_equals_a_loop(device, name, mapped):
     traced, fixed = split(arguments(CASES[name]))
     names = {"all": list(traced), "q": ["q"], "the others": list(traced.keys() - {"q"})}[mapped]
 
@@ -90,7 +97,7 @@ def test_vmap_equals_a_loop(name, mapped):
         def call(leaves):
             return attention(**given | leaves, **fixed)
 
-        return (with_gradients(call) if name in WITH_GRADIENTS else call)(leaves)
+        return (with_gradients(call) if has_gradients(name, device) else call)(leaves)
 
     def other(name, x):
         return x if name.startswith(("seqstart", "page")) or "lens" in name else x[..., ::-1]
@@ -104,10 +111,8 @@ def test_vmap_equals_a_loop(name, mapped):
         return jax.tree.map(lambda *x: jnp.stack(x), *items)
 
     expected = stacked(list(map(jax.jit(run), samples)))
-    assert_close(jax.jit(jax.vmap(run))(stacked(samples)), expected, 2e-5 + 0.02 * (name in NARROW))
-
-
-NARROW = "wide_out", "fp8", "fp8_scales"
+    tolerance = 2e-5 if CASES[name].dtype == "float32" else 0.02
+    assert_close(jax.jit(jax.vmap(run))(stacked(samples)), expected, tolerance)
 
 
 @pytest.mark.parametrize("bias_shape", [(3, 2, 7, 7), (7, 7)])
@@ -257,3 +262,10 @@ def test_float64_and_shards_on_four_devices(device):
     """
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4", "JAX_ENABLE_X64": "1"}
     subprocess.run([sys.executable, "-c", program], env=os.environ | settings, check=True)
+
+
+def test_an_exported_program():
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("fmha_native")]
+    run = jax.jit(with_gradients(partial(attention, window=(3, 0))))
+    exported = jax.export.export(run, disabled_checks=allowed)(*small())
+    assert_close(exported.call(*small()), run(*small()), 0)

@@ -37,6 +37,12 @@ def theirs(q, k, v, *packing, softmax_scale=None, causal=False, window_size=(-1,
     )[:2]  # fmt: skip
 
 
+def as_they_read(options, rows, keys):
+    """They take an open right side for the number of keys, which the first of more rows feel."""
+    left, right = options.get("window_size", (-1, -1))
+    return options | {"window_size": (left, keys)} if left >= 0 > right and rows > keys else options
+
+
 def assert_agree(ours, peer, arrays):
     """The output and gradients, and the LSE, which is +inf for a row that sees no key."""
     expected = with_gradients(lambda *x: peer(*x)[0], *arrays)
@@ -49,9 +55,9 @@ def assert_agree(ours, peer, arrays):
 def test_a_batch(cuda, rows, keys, dtype, channels, options):
     shapes = (2, rows, 8, channels), (2, keys, 2, 2, channels)
     q, kv = tensors(*shapes, dtype=dtype, device=cuda)
-    peer = partial(theirs, **options)
-    assert_agree(partial(fa.flash_attn_func, **options), peer, (q, *kv.unbind(2)))
-    stacked = partial(fa.flash_attn_kvpacked_func, **options)
+    peer, ours = partial(theirs, **options), as_they_read(options, rows, keys)
+    assert_agree(partial(fa.flash_attn_func, **ours), peer, (q, *kv.unbind(2)))
+    stacked = partial(fa.flash_attn_kvpacked_func, **ours)
     assert_agree(stacked, lambda q, kv: peer(q, *kv.unbind(2)), (q, kv))
     stacked = partial(fa.flash_attn_qkvpacked_func, **options)
     qkv = tensors((2, rows, 3, 4, channels), dtype=dtype, device=cuda)
@@ -65,7 +71,9 @@ def test_varlen(cuda, dtype, channels, options):
     packing = cu_q, cu_k, 599, 500
 
     def bound(function, *packing):
-        return lambda *arrays, **more: function(*arrays, *packing, **options, **more)
+        is_ours_uneven = function is not theirs and len(packing) == 4
+        given = as_they_read(options, *packing[2:]) if is_ours_uneven else options
+        return lambda *arrays, **more: function(*arrays, *packing, **given, **more)
 
     peer, square = bound(theirs, *packing), bound(theirs, cu_q, cu_q, 599, 599)
     assert_agree(bound(fa.flash_attn_varlen_func, *packing), peer, (q, *kv.unbind(1)))

@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch")
 
 import fmha_native.torch as ft  # noqa: E402
 
-from ..option_cases import BASE, CASES, WITH_GRADIENTS  # noqa: E402
+from ..option_cases import CASES, WITH_GRADIENTS  # noqa: E402
 from .helpers import as_tensors, assert_same, tensors  # noqa: E402
 
 

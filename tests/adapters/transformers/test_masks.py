@@ -19,8 +19,8 @@ PLACES = torch.arange(LENGTH)
 TOKENS = torch.arange(2 * LENGTH).view(2, -1) % 49 + 1
 PADDINGS = {
     "none": None,
-    "left": PLACES >= torch.tensor([[0], [7]]),
-    "right": PLACES < torch.tensor([[LENGTH], [9]]),
+    "left": torch.tensor([[0], [7]]) <= PLACES,
+    "right": torch.tensor([[LENGTH], [9]]) > PLACES,
     "both": (PLACES - 10).abs() < torch.tensor([[5], [9]]),
     "holes": PLACES % torch.tensor([[99], [5]]) != 3,
 }
@@ -128,7 +128,7 @@ def test_packed_documents_do_not_see_each_other(masks, device, family, given, co
         starts = torch.cat([STARTS, STARTS[1:] + LENGTH]) if rows == 2 else STARTS
         options |= dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], starts.to(device))
     if "dense" in given:
-        options["attention_mask"] = (PLACES <= PLACES[:, None])[None, None].to(device)
+        options["attention_mask"] = (PLACES[:, None] >= PLACES)[None, None].to(device)
     # With a cache, transformers does not look for documents in the positions.
     options["use_cache"] = given.startswith("starts")
 
@@ -195,7 +195,7 @@ def test_a_change_to_a_mask_is_not_lost(both, mode):
         return model(TOKENS, mask, use_cache=False)[0][PADDINGS["left"]]
 
     if mode == "compiled":
-        with pytest.raises(RuntimeError, match="clone a mask|Runtime assertion|_assert"):
+        with pytest.raises(RuntimeError, match=r"clone a mask|Runtime assertion|_assert"):
             torch.compile(run, backend="eager", fullgraph=True)()
         return
     with torch.inference_mode(mode == "inference"):

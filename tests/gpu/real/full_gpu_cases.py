@@ -128,6 +128,22 @@ def partly_used_torch_pool():
         check("masked", out[-2:].cpu())
 
 
+def under_jit():
+    import cupy
+    import jax
+
+    from fmha_native.jax import attention
+
+    arrays = jax.device_put((Q, K, V, MASK))
+    masked = jax.jit(attention).lower(*arrays[:3], mask=arrays[3]).compile()
+    fm.attention(*(fm.to_device(x[:, :, :128], "cuda") for x in (Q, K, V)))  # loads the library
+    taken = take_all(cupy.cuda.Memory, cupy.cuda.runtime.CUDARuntimeError)
+    before = jax.devices()[0].memory_stats()["num_allocs"]
+    check("masked", np.asarray(masked(*arrays[:3], mask=arrays[3])))
+    assert jax.devices()[0].memory_stats()["num_allocs"] > before + 1, "nothing was borrowed"
+    del taken
+
+
 def idle_cupy_pool():
     import cupy
 

@@ -46,3 +46,10 @@ def test_with_torch(case, monkeypatch):
 @pytest.mark.usefixtures("cupy")
 def test_an_idle_cupy_pool():
     run_case("idle_cupy_pool")
+
+
+@pytest.mark.usefixtures("cupy", "jax")
+def test_working_memory_comes_from_xlas_pool(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.1")
+    run_case("under_jit")
