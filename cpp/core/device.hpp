@@ -39,6 +39,7 @@ struct Device {
 struct Lender {
   void* (*lend)(void* context, size_t bytes) = nullptr;  // null if it has no room either
   void* context = nullptr;
+  bool comes_first = false;  // before the driver
 };
 
 struct RunOptions {
@@ -49,7 +50,7 @@ struct RunOptions {
   double* kernel_seconds = nullptr;
   bool on_one_thread = false;  // of the CPU
   OpenMp open_mp;              // of the library whose arrays these are
-  // Asked for working memory when the driver has none, if all operands are on the GPU.
+  // Asked for working memory, by default when the driver has none, if all operands are on the GPU.
   Lender lender;
 };
 

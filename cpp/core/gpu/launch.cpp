@@ -58,7 +58,7 @@ class Services : public fmha_call {
     const size_t bytes = std::max<size_t>(wanted, tensor_alignment);
     allocations_.reserve(allocations_.size() + 1);
     const auto take = [&] { allocations_.push_back(gpu_.allocate_on(stream, bytes)); };
-    if (!lender_.lend || !gpu_.for_scratch.attempt(take)) {
+    if (!lender_.lend || lender_.comes_first || !gpu_.for_scratch.attempt(take)) {
       // A graph would go on using a loan after its end.
       const bool may_borrow = lender_.lend && !gpu_.is_capturing(stream);
       void* loan = may_borrow ? lender_.lend(lender_.context, bytes) : nullptr;

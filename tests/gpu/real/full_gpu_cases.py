@@ -136,7 +136,7 @@ def under_jit():
 
     arrays = jax.device_put((Q, K, V, MASK))
     masked = jax.jit(attention).lower(*arrays[:3], mask=arrays[3]).compile()
-    fm.attention(*(fm.to_device(x[:, :, :128], "cuda") for x in (Q, K, V)))  # loads the library
+    np.asarray(masked(*arrays[:3], mask=arrays[3]))  # loads the kernels
     taken = take_all(cupy.cuda.Memory, cupy.cuda.runtime.CUDARuntimeError)
     before = jax.devices()[0].memory_stats()["num_allocs"]
     check("masked", np.asarray(masked(*arrays[:3], mask=arrays[3])))

@@ -5,7 +5,7 @@
 
 namespace xla {
 
-// What a call on a GPU needs of XLA: its device, its stream, and memory when the driver has none.
+// What a call on a GPU needs of XLA: its device, its stream, and working memory.
 class GpuServices {
  public:
   explicit GpuServices(const Frame& frame) : runtime_(*frame.runtime), context_(frame.context) {}
@@ -17,7 +17,8 @@ class GpuServices {
 
   int device() const { return required(runtime_.get_device, "device").index; }
   fmha_stream stream() const { return required(runtime_.get_stream, "stream").stream; }
-  fmha::Lender lender() { return {lend, this}; }
+  // XLA's pool has most of the GPU, and keeps what the driver's would free at each wait.
+  fmha::Lender lender() { return {lend, this, true}; }
 
  private:
   template <class Request>
