@@ -1,6 +1,9 @@
 // The function that XLA calls, on its own thread and without Python.
 #pragma once
 
+#include <memory>
+
+#include "gpu/layout.hpp"
 #include "xla_call.hpp"
 
 namespace xla {
@@ -40,10 +43,12 @@ class GpuServices {
   static void* lend(void* context, size_t bytes) {
     auto& self = *static_cast<GpuServices*>(context);
     self.loans_.reserve(self.loans_.size() + 1);
-    const auto loan = self.succeeds(self.runtime_.allocate, {.bytes = bytes, .alignment = 256});
+    // XLA refuses to promise an alignment above 16.
+    size_t room = bytes + fmha::gpu::tensor_alignment;
+    auto loan = self.succeeds(self.runtime_.allocate, {.bytes = room, .alignment = 16});
     if (!loan || !loan->data) return nullptr;
-    self.loans_.push_back({.bytes = bytes, .data = loan->data});
-    return loan->data;
+    self.loans_.push_back({.bytes = room, .data = loan->data});
+    return std::align(fmha::gpu::tensor_alignment, bytes, loan->data, room);
   }
 
   const Runtime& runtime_;
