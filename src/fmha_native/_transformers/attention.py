@@ -6,16 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.utils.import_utils import is_torchdynamo_exporting
 
 from ..torch._attend import attend, check_tensor, dropout_options
 from . import batching
 from .additive import restated
 from .carriers import entries_of, visibility_of
+from .documents import Starts, starts_for, with_documents
 from .layers import judge
 from .masks import overrides_causality
 from .naming import refusal
 from .probe import OUR_NAMES
-from .visibility import Visibility, with_documents
+from .visibility import Visibility
 
 _MOST_CHANNELS = 1024
 
@@ -41,7 +43,9 @@ def attention(
     config = getattr(module, "config", None)
     if is_causal is None:
         is_causal = getattr(module, "is_causal", None)
-    if isinstance(window := other_options.get("sliding_window"), int) and key.shape[2] <= window:
+    # To compare them would tie an exported program to one side of the window.
+    window = None if is_torchdynamo_exporting() else other_options.get("sliding_window")
+    if isinstance(window, int) and key.shape[2] <= window:
         del other_options["sliding_window"]
     given = [name for name, x in other_options.items() if x is not None and x is not False]
     if is_batched := "write_index" in given:
@@ -71,31 +75,15 @@ def attention(
     options["align"] = "bottom_right"  # some models keep only their last queries
     if module.training:  # as in eager; some layers pass their rate all the time
         options.update(dropout_options(dropout, query))
-    starts_q, starts_k = _document_starts(other_options, query)
     mask = None
     if is_batched:
         if attention_mask is not None or position_bias is not None or output_attentions:
             raise refusal(type(module).__name__, "has scores that continuous batching cannot pack")
-        key, value, found = batching.from_cache(
-            module, key, value, starts_q, starts_k, other_options
-        )
+        key, value, found = batching.from_cache(module, key, value, other_options)
         options.update(found)
-    elif starts_q is not None and attention_mask is position_bias is None and len(query) == 1:
-        options.update({"seqstart_q": starts_q, "seqstart_k": starts_k})
     else:
-        visibility = _visibility(attention_mask, query, key, options["causal"])
-        if visibility is None and attention_mask is not None:
-            mask = entries_of(attention_mask)
-            if mask.shape[-1] > key.shape[2]:
-                mask = mask[..., : key.shape[2]]
-            query, mask, options["bias"] = restated(query, mask, position_bias, s_aux is not None)
-        if starts_q is not None:
-            sizes = len(query), query.shape[2], key.shape[2]
-            rest = Visibility(options["causal"], q_offset=sizes[2] - sizes[1])
-            visibility = with_documents(visibility or rest, starts_q, starts_k, *sizes)
-        if visibility is not None:
-            options.update(visibility.options())
-            mask = options.pop("mask", mask)
+        starts = starts_for(module, other_options, query, key)
+        query, mask = _add_masking(options, attention_mask, starts, query, key)
 
     def mean_of(values: Tensor) -> Tensor:
         return attend(query, key, values, mask, grouped=True, **options)
@@ -109,13 +97,28 @@ def attention(
     return out, torch.cat([mean_of(x.expand(*key.shape[:2], -1, -1)) for x in parts], -1)
 
 
-def _document_starts(given: dict[str, Any], query: Tensor) -> tuple[Any, Any]:
-    starts_q, starts_k = given.get("cu_seq_lens_q"), given.get("cu_seq_lens_k")
-    if starts_q is None and starts_k is None:
-        return None, None
-    for name, starts in ("cu_seq_lens_q", starts_q), ("cu_seq_lens_k", starts_k):
-        check_tensor(name, starts)  # type: ignore[arg-type]
-    return starts_q.to(query.device), starts_k.to(query.device)  # type: ignore[union-attr]
+def _add_masking(
+    options: dict[str, Any], mask: Tensor | None, starts: Starts | None, query: Tensor, key: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """Puts what it can among the options. Returns the query to use, and any mask that is left."""
+    bias, causal = options.get("bias"), options["causal"]
+    if starts is not None and mask is None and bias is None and len(query) == 1:
+        options.update({"seqstart_q": starts[0], "seqstart_k": starts[1]})
+        return query, None
+    visibility = _visibility(mask, query, key, causal)
+    if visibility is not None:
+        mask = visibility.mask
+    elif mask is not None:
+        mask = entries_of(mask)
+        if mask.shape[-1] > key.shape[2]:
+            mask = mask[..., : key.shape[2]]
+        query, mask, options["bias"] = restated(query, mask, bias, "sinks" in options)
+    if starts is not None:
+        rest = Visibility(causal, q_offset=key.shape[2] - query.shape[2])
+        visibility = with_documents(visibility or rest, starts, query)
+    if visibility is not None:
+        options.update(visibility._replace(mask=None).options())
+    return query, mask
 
 
 def _visibility(mask: Tensor | None, query: Tensor, key: Tensor, causal: bool) -> Visibility | None:

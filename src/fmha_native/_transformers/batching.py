@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers.generation.continuous_batching import cache, continuous_api, initialization
 
 from ..torch import append
+from .models import attends_to_what_it_caches
 from .naming import NAME
 
 # What the manager hands to every layer.
@@ -32,10 +33,12 @@ def admit_our_name() -> None:
         return NAME in names or is_flash(*arguments, **options)
 
     def check_our_pages(config: Any, settings: Any, *others: Any, **options: Any) -> None:
+        if config._attn_implementation != NAME:
+            return check_pages(config, settings, *others, **options)  # type: ignore[no-any-return]
         kinds = map(cache.ATTN_TYPE_TO_ALLOCATOR.get, cache.group_layers_by_attn_type(config))
         pageable = all(kind and kind.supports_block_table for kind in kinds)
-        if not (pageable and config._attn_implementation == NAME):
-            check_pages(config, settings, *others, **options)
+        if not (pageable and attends_to_what_it_caches(type(config))):
+            settings.max_blocks_per_request = 0
 
     for module in continuous_api, initialization:
         module.is_flash_attention_requested = is_flash_or_ours  # type: ignore[attr-defined]
@@ -44,14 +47,10 @@ def admit_our_name() -> None:
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def from_cache(
-    layer: Any,
-    key: Tensor,
-    value: Tensor,
-    starts_q: Tensor,
-    starts_k: Tensor,
-    given: dict[str, Any],
+    layer: Any, key: Tensor, value: Tensor, given: dict[str, Any]
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """The keys and values of a step's requests, and the operator's options that find them."""
+    starts_q, starts_k = given["cu_seq_lens_q"], given["cu_seq_lens_k"]
     options = {"causal": True, "seqstart_q": starts_q, "max_seqlen_q": given["max_length_q"]}
     # The cache goes by the configuration, whatever the layer passes.
     if layer.layer_idx in cache.group_layers_by_attn_type(layer.config).get(

@@ -21,6 +21,11 @@ _UNLIKE_SDPA = {
 }
 _CAUSAL_ONLY_IF_PADDED = re.compile(r"if attention_mask is not None:\s+\w+ = create_\w*causal_mask")
 _TESTS_FOR_SDPA = re.compile(r'_attn_implementation (==|!=|in|not in) [^:]*"sdpa"')
+_FROM_CACHE_TO_US = re.compile(
+    r"(\w+), (\w+) = cache\.update\(\s*\1,\s*\2,(?:(?!\b(?:\1|\2)\b).)*?"
+    r"attention_interface\(\s*self,\s*\w+,\s*\1,\s*\2,",
+    re.DOTALL,
+)
 
 
 class Habits(NamedTuple):
@@ -70,6 +75,14 @@ def habits(kind: type) -> Habits:
         boolean_masks=like_sdpa and _discards_empty_rows(source),
         masks_its_indices=bool(source) and not _TESTS_FOR_SDPA.search(source),
     )
+
+
+def attends_to_what_it_caches(config: type) -> bool:
+    """Whether each layer passes on its cache's keys and values untouched, so that we may be the
+    ones to write them."""
+    module = _defining_module(config)
+    source = _source(module) if module else ""
+    return len(_FROM_CACHE_TO_US.findall(source)) == source.count("cache.update(") > 0
 
 
 def fixed_attention_table(model: Any) -> str:

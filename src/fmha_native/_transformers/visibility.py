@@ -50,7 +50,7 @@ class Visibility(NamedTuple):
         keys = torch.arange(shape[3], device=device, dtype=torch.int32)
         mask = (keys >= ranges[..., 0]) & (keys < ranges[..., 1])
         seen: Tensor = mask if self.mask is None else mask & self.mask
-        return seen.expand(shape)
+        return seen.expand(shape).clone(memory_format=torch.contiguous_format)
 
 
 def with_padding(visibility: Visibility, real: Tensor, may_read: bool) -> Visibility:
@@ -76,15 +76,3 @@ def runs_of(mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     places = torch.arange(keys, device=mask.device, dtype=torch.int32)
     start, stop = torch.where(mask, places, keys).amin(-1), (mask * (places + 1)).amax(-1)
     return start, stop, mask.sum(-1, dtype=torch.int32)
-
-
-def with_documents(
-    visibility: Visibility, starts_q: Tensor, starts_k: Tensor, batch: int, rows: int, keys: int
-) -> Visibility:
-    """The starts count through the whole batch, as for flash attention."""
-    tokens = torch.arange(batch * rows, device=starts_q.device, dtype=starts_q.dtype)
-    following = torch.searchsorted(starts_q, tokens, right=True).view(batch, rows)
-    before = torch.arange(batch, device=starts_q.device)[:, None] * keys
-    last = starts_k.shape[0] - 1  # a row in no document gets an empty range
-    start, stop = starts_k[(following - 1).clamp(min=0)], starts_k[following.clamp(max=last)]
-    return visibility.within(start - before, stop - before)

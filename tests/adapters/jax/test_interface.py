@@ -244,19 +244,23 @@ def test_float64_and_shards_on_four_devices(device):
     program = """if True:
     import jax, numpy as np, fmha_native as fm
     from fmha_native.jax import attention
-    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+    from jax.sharding import AxisType, NamedSharding, PartitionSpec
     q = np.random.default_rng(0).standard_normal((2, 4, 9, 8))
     bias = q[0, 0] @ q[0, 1].T
     out, lse = fm.attention(q, q, q, bias=bias, return_lse=True)
     wrt = "q", "k", "v", "bias"
     found = fm.attention_backward(np.ones_like(q), q, q, q, out, lse, bias=bias, wrt=wrt)
-    mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("batch", "head"))
+    mesh, explicit = (
+        jax.make_mesh((2, 2), ("batch", "head"), (x, x)) for x in (AxisType.Auto, AxisType.Explicit)
+    )
     spec = PartitionSpec("batch", "head")
     whole = lambda x, bias: attention(x, x, x, bias=bias)
     shards = jax.shard_map(whole, mesh=mesh, in_specs=(spec, PartitionSpec()), out_specs=spec)
-    for run in whole, shards:
-        gradients = jax.jit(jax.grad(lambda *x: run(*x).sum(), (0, 1)))
-        dx, dbias = gradients(jax.device_put(q, NamedSharding(mesh, spec)), bias)
+    mapped = jax.vmap(whole, (0, None))
+    for run, on in (whole, mesh), (shards, mesh), (whole, explicit), (mapped, explicit):
+        with jax.set_mesh(on):
+            gradients = jax.jit(jax.grad(lambda *x: run(*x).sum(), (0, 1)))
+            dx, dbias = gradients(jax.device_put(q, NamedSharding(on, spec)), bias)
         np.testing.assert_allclose(dx, sum(found[:3]), rtol=0, atol=1e-12)
         np.testing.assert_allclose(dbias, found.bias, rtol=0, atol=1e-12)
     """

@@ -14,6 +14,7 @@ PROMPTS = [[(7 * n + i * i) % 49 + 1 for i in range(n)] for n in (3, 41, 1, 17, 
 GREEDY = transformers.GenerationConfig(max_new_tokens=12, do_sample=False, eos_token_id=-1)
 FAMILIES = {
     "llama": {},
+    "diffllama": {},  # it changes the values that its cache returns
     "mistral": {"sliding_window": 6},
     "gemma2": {"sliding_window": 6, "attn_logit_softcapping": 0.5},
     "gpt_oss": {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 6},
@@ -46,7 +47,9 @@ def test_the_tokens_are_the_peers(monkeypatch, device, family, in_pages):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **TINY | FAMILIES[family])
     config.tie_word_embeddings = False  # or it would only repeat its last token
-    peer = "sdpa" if family in ("llama", "mistral") else "eager"  # "sdpa" has no softcap or sinks
+    peer = (
+        "sdpa" if family in ("llama", "diffllama", "mistral") else "eager"
+    )  # "sdpa" has no softcap or sinks
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation=peer)
     expected = (generated if peer == "sdpa" else one_by_one)(model.to(device).eval())
     assert len({token for tokens in expected for token in tokens}) > 10

@@ -171,35 +171,60 @@ def made(model, implementation, padding, maker=masking_utils.create_sliding_wind
 
 @pytest.mark.parametrize("padding", PADDINGS)
 def test_other_code_reads_sdpas_array(padding):
-    theirs, ours = (made(model_of("mistral"), name, padding) for name in ("sdpa", "fmha_native"))
-    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    model = model_of("mistral")
+    theirs = made(model, "sdpa", padding)
     for use in (
+        lambda x: torch.zeros(x.shape, dtype=x.dtype),
         lambda x: x[:, :, 3:],
         lambda x: torch.cat([x, x]),
         lambda x: torch.ones(()).masked_fill(mask=x[0, 0, 5, 5], value=3),
         lambda x: torch.from_numpy(x.numpy()),
         lambda x: x.to(torch.float32),
         lambda x: copy.deepcopy(x),
+        lambda x: torch.as_tensor(x, dtype=torch.float32),
+        torch.vmap(torch.logical_not),
+        torch.compile(lambda x: ~x & x[:1], backend="aot_eager", fullgraph=True),
     ):
-        assert torch.equal(use(ours), use(theirs))
+        torch.testing.assert_close(use(made(model, "fmha_native", padding)), use(theirs))
 
 
-@pytest.mark.parametrize("mode", ["eager", "inference", "compiled"])
+@pytest.mark.parametrize("mode", ["eager", "inference", "compiled", "through data"])
 def test_a_change_to_a_mask_is_not_lost(both, mode):
     model = model_of("mistral")
 
     def run():
         outline = torch.empty(2, LENGTH, 0)
         mask = masking_utils.create_causal_mask(model.config, outline, PADDINGS["left"], None)
-        mask[:, 0][..., 9] = False
+        (mask.data if mode == "through data" else mask)[:, 0][..., 9] = False
         return model(TOKENS, mask, use_cache=False)[0][PADDINGS["left"]]
 
     if mode == "compiled":
-        with pytest.raises(RuntimeError, match=r"clone a mask|Runtime assertion|_assert"):
+        with pytest.raises(RuntimeError, match="clone a mask"):
             torch.compile(run, backend="eager", fullgraph=True)()
         return
     with torch.inference_mode(mode == "inference"):
         assert_close(*both(model, run))
+
+
+@pytest.mark.parametrize("where", ["before", "within", "within, by an operator"])
+@torch.no_grad()
+def test_a_change_to_a_mask_that_compiled_code_is_given(both, where):
+    model, real = model_of("llama"), PADDINGS["left"]
+
+    def step(mask):
+        if where == "within":
+            mask[..., 9] = False
+        elif where != "before":
+            mask &= PLACES != 9
+        return model(TOKENS, mask, use_cache=False)[0][:, 10:]
+
+    def run():
+        mask = masking_utils.create_causal_mask(model.config, torch.empty(2, LENGTH, 0), real, None)
+        if where == "before":
+            mask[..., 9] = False
+        return torch.compile(step, backend="aot_eager")(mask)
+
+    assert_close(*both(model, run))
 
 
 def test_a_million_tokens_take_no_square_mask():
@@ -213,6 +238,38 @@ def test_a_million_tokens_take_no_square_mask():
     assert_close(out.flatten(), positions.flatten() / 2)
 
 
-def test_starts_of_only_the_queries_are_refused():
+@torch.inference_mode()
+def test_a_graph_break_in_inference_mode():
+    model, mask = model_of("llama"), PADDINGS["left"]
+    model.layers[0].register_forward_hook(lambda *_: torch._dynamo.graph_break())
+    assert_close(torch.compile(model, backend="eager")(TOKENS, mask)[0], model(TOKENS, mask)[0])
+
+
+def starts(*values):
+    return dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], torch.tensor(values))
+
+
+def test_an_encoders_documents():
+    model = tiny_model("bert", max_position_embeddings=LENGTH)
+    expected = torch.cat([model(part)[0] for part in TOKENS[:1].split(DOCUMENTS, 1)], 1)
+    assert_close(model(TOKENS[:1], position_ids=POSITIONS, **starts(*STARTS))[0], expected)
+
+
+def test_starts_that_say_nothing_of_a_layer():
+    model, mask = model_of("llama"), PADDINGS["right"]
+    assert_close(model(TOKENS, mask, **starts(0, LENGTH, LENGTH + 9))[0], model(TOKENS, mask)[0])
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 56}
+    config = transformers.CLIPVisionConfig(**sizes, attn_implementation="fmha_native")
+    tower, images = transformers.CLIPVisionModel(config), torch.randn(2, 3, 224, 224)
+    assert_close(tower(images, **starts(*STARTS))[0], tower(images)[0])
+
+
+def test_starts_that_cannot_be_applied():
+    model = model_of("llama")
     with pytest.raises(TypeError, match="cu_seq_lens_k is of type NoneType"):
-        model_of("llama")(TOKENS[:1], cu_seq_lens_q=STARTS)
+        model(TOKENS[:1], cu_seq_lens_q=STARTS)
+    with pytest.raises(ValueError, match="ends at 23; expected 46"):
+        model(TOKENS, **starts(*STARTS))
+    model = tiny_model("bart", encoder_layers=1, decoder_layers=1)
+    with pytest.raises(NotImplementedError, match="has two sequences"):
+        model(TOKENS[:1], **starts(*STARTS))
