@@ -63,6 +63,21 @@ def test_a_million_rows_lose_nothing(torch, backward):
     np.testing.assert_allclose(dv.double().cpu(), expected, rtol=allowed)
 
 
+def test_long_causal_jobs_of_grouped_heads_join(torch, backward):
+    """A few waves of them are cut into parts. Over repeated keys, the same jobs stay whole."""
+    dout, q = torch.randn_like(on_gpu(backward, torch, 2, 3, 32, 3000, 64))
+    k, v = torch.randn_like(on_gpu(backward, torch, 2, 3, 8, 3000, 64))
+    results = fm.attention(q, k, v, causal=True, return_lse=True)
+    grouped, repeated = (
+        backward.run_in_place(fm.attention_backward, dout, q, *x, *results, causal=True)[:3]
+        for x in ((k, v), (k.repeat_interleave(4, 1), v.repeat_interleave(4, 1)))
+    )
+    allowed = torch.finfo(q.dtype).eps * (1 if q.itemsize == 2 else 64)
+    for ours, whole in zip(grouped, repeated, strict=True):
+        whole = whole.double().unflatten(1, (ours.shape[1], -1)).sum(2)
+        assert ((ours - whole).norm(dim=(2, 3)) < allowed * whole.norm(dim=(2, 3))).all()
+
+
 def test_two_streams_do_not_wait_for_each_other(torch, backward):
     """Each call gets only some of the card, so it must not count on all its blocks running."""
     q = torch.randn_like(on_gpu(backward, torch, 2, 8, 2048, 64))

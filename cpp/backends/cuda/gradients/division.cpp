@@ -14,7 +14,8 @@ namespace {
 constexpr double kJobCost = 2, kRelayCost = 2;
 // How far a job should run behind the one before it, if dq's order is free and if it is not.
 constexpr double kBehind = 1.4, kBehindInOrder = 2.6;
-constexpr int64_t kMostParts = 32;               // that are made only to fill the card
+constexpr int64_t kMostParts = 32;  // that are made only to fill the card
+constexpr int64_t kGroupParts = 4;
 constexpr int64_t kMostStaggeredJobs = 1 << 30;  // so that their tickets number under 2^31
 
 constexpr int64_t kMostTerms = 1 << 14;  // in one block's sums for dbias
@@ -39,6 +40,14 @@ int64_t parts_to_fill(const Load& load, int64_t blocks) {
     if (time(parts) < 0.95 * time(best)) best = parts;
   }
   return best;
+}
+
+// Large groups of heads make a triangle's jobs few and long. Whole, they were measured to lose up
+// to a third of the speed, from 2.5 jobs for each block, where staggering begins, to about 10.
+int64_t parts_for_groups(const Load& load, int64_t members, int64_t blocks) {
+  const bool has_long_jobs = members >= kGroupParts && load.steps >= 16 * kGroupParts;
+  const bool has_few_waves = 2 * load.jobs > 5 * blocks && load.jobs <= 10 * blocks;
+  return load.is_triangular && has_long_jobs && has_few_waves ? kGroupParts : 1;
 }
 
 // A job must run a little behind the one whose dq it adds to. Blocks end their jobs at even
@@ -94,7 +103,9 @@ Sweep divide_sweep(const Pass& pass, const SweepShape& shape, int64_t blocks) {
                   has_diagonal && band >= others && 2 * p.longest(shape.own) > others,
                   pass.is_ordered ? kBehindInOrder : kBehind};
   const int64_t chain = chain_terms(p.q.dtype) / shape.step_size;
-  const int64_t cuts = std::max(parts_to_fill(load, blocks), ceil_div(load.steps, chain));
+  const bool are_alike = shape.dq_channels && !p.is_sparse && !p.may_have_padding(shape.own);
+  const int64_t cuts = std::max({parts_to_fill(load, blocks), ceil_div(load.steps, chain),
+                                 are_alike ? parts_for_groups(load, members, blocks) : 1});
   const int64_t steps_per_part = cuts > 1 ? ceil_div(load.steps, cuts) : steps_in(others);
 
   sweep.step_shift = std::countr_zero(unsigned(shape.step_size));
