@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.generation.continuous_batching import cache, continuous_api, initialization
+from transformers.generation import continuous_batching
+from transformers.generation.continuous_batching import cache, continuous_api
 
 from ..torch import append
 from .models import attends_to_what_it_caches
@@ -22,6 +23,7 @@ OPTIONS += ["logits_indices", "logits_processor_args"]
 def admit_our_name() -> None:
     """The manager takes no custom name but one with "flash" in it. Under such a name models change
     their masks, or swap in a kernel from the hub, so only the manager is told that we are one."""
+    initialization: Any = getattr(continuous_batching, "initialization", None)
     check_pages = getattr(initialization, "ensure_block_table_is_available", None)
     if check_pages is None:  # an older release, whose manager refuses us
         return
@@ -41,8 +43,8 @@ def admit_our_name() -> None:
             settings.max_blocks_per_request = 0
 
     for module in continuous_api, initialization:
-        module.is_flash_attention_requested = is_flash_or_ours  # type: ignore[attr-defined]
-    initialization.ensure_block_table_is_available = check_our_pages  # type: ignore[assignment]
+        module.is_flash_attention_requested = is_flash_or_ours  # type: ignore[union-attr]
+    initialization.ensure_block_table_is_available = check_our_pages
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -26,7 +26,8 @@ def make_mask(*arguments: Any, **options: Any) -> Tensor | None:
     if not (square_or_one_row and model.causal_flags and not overrides_causality(config)):
         options["allow_is_causal_skip"] = False
     if model.boolean_masks and not _may_encode_nothing(options):
-        return sdpa_mask(*arguments, **options) if arguments else _boolean_mask(options)
+        is_known = not arguments and "q_length" in options  # older releases give positions
+        return _boolean_mask(options) if is_known else sdpa_mask(*arguments, **options)
     mask: Tensor | None = sdpa_mask(*arguments, **options)
     if mask is None:
         return None
