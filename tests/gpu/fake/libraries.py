@@ -73,9 +73,11 @@ class Torch:
         self.pool_has_room = self.pool_can_be_emptied = True
         self.times_emptied, self.allocated = 0, []
         self.float16, self.uint8 = np.float16, np.uint8
-        self._C = SimpleNamespace(__file__=None)
-        self.autograd = SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1))
-        self.jit = SimpleNamespace(is_tracing=lambda: False)
+        self._C = SimpleNamespace(__file__=None, _is_tracing=lambda: False)
+        self.autograd = SimpleNamespace(
+            forward_ad=SimpleNamespace(_current_level=-1),
+            graph=SimpleNamespace(increment_version=lambda tensor: None),
+        )
         self.nn = SimpleNamespace(Parameter=None)
         self.Tensor = Tensor
         self.cuda = SimpleNamespace(
