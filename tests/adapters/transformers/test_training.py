@@ -160,6 +160,6 @@ def test_a_fault_in_the_backward_pass_shows_in_that_loss(fine_tune, monkeypatch)
     run, expected = fine_tune
     backward = fm.attention_backward
     monkeypatch.setattr(
-        fm, "attention_backward", lambda *a, **k: backward(*a, **k | {"mask": None})
+        fm, "attention_backward", lambda *a, **k: backward(*a, **k | {"kv_eff_lens": None})
     )
     assert not torch.allclose(run("fmha_native"), expected, rtol=1e-4, atol=0)
