@@ -61,16 +61,16 @@ def _boolean_mask(options: dict[str, Any]) -> Tensor | None:
     )
     is_recorded = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     visibility = None if is_recorded else _visibility(options, grid, is_real)
-    if visibility is not None and is_real and _goes_without_saying(visibility, options, grid):
+    if visibility is None:
+        return sdpa_mask(**options)
+    if is_real and _goes_without_saying(visibility, options, grid):
         return None
-    if visibility is not None and grid.q_length == 1:
+    if grid.q_length == 1:
         visibility = _for_decode(visibility, grid)
-    if visibility is not None and is_real:
+    if is_real:
         return lazy_mask(visibility, shape, grid.device)
     entries: Tensor | None = sdpa_mask(**options)
-    if entries is None or visibility is None:
-        return entries
-    return traced_mask(visibility, entries)
+    return None if entries is None else traced_mask(visibility, entries)
 
 
 def _visibility(options: dict[str, Any], grid: Grid, may_read: bool) -> Visibility | None:
