@@ -11,7 +11,8 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
-from regression import records_of
+
+from fmha_native.tracking._saved import records_of
 
 COLOURS = {"float32": "#0072b2", "float16": "#e69f00", "bfloat16": "#009e73", "": "#0072b2"}
 

@@ -4,17 +4,13 @@ import os
 import statistics
 
 import pytest
-import regression
-from regression import (  # noqa: F401  (hooks)
-    pytest_addoption,
-    pytest_benchmark_compare_machine_info,
-    pytest_collection_finish,
-    pytest_sessionfinish,
-)
+
+from fmha_native._bench.table import table
 
 # The default choice is measured, unless a tuning file is named.
 os.environ.setdefault("FMHA_NATIVE_TUNING", os.devnull)
 pytest.register_assert_rewrite("harness", "sparse_masks", "training")
+pytest_plugins = ["fmha_native.tracking"]
 RECORDS = pytest.StashKey[dict]()
 
 
@@ -28,8 +24,6 @@ def _keep_record(request):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for line in regression.summary():
-        terminalreporter.line(line)
     records = config.stash.get(RECORDS, {})
     if not records:
         return
@@ -46,11 +40,9 @@ def pytest_terminal_summary(terminalreporter, config):
         )
         for name, record in records.items()
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     terminalreporter.section("speed ratios: above 1, fmha_native is faster")
-    for row in rows:
-        cells = zip(row, "<>>><<<", widths, strict=True)
-        terminalreporter.line("  ".join(f"{x:{side}{n}}" for x, side, n in cells).rstrip())
+    for line in table(rows, "<>>><<<"):
+        terminalreporter.line(line)
     if ratios := [record["peer_ratio"] for record in records.values() if record["peers"]]:
         mean = statistics.geometric_mean(ratios)
         terminalreporter.line(

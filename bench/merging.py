@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from harness import CHECKED_ROWS, measure, to_numpy
+from harness import CHECKED_ROWS, to_numpy
 
 import fmha_native as fm
 from fmha_native._bench.merge_accuracy import MergeOracle
+from fmha_native.tracking._measuring import measure
 
 DTYPES = ["float32", "float16", "bfloat16"]
 BATCH = 2

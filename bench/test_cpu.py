@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ceilings import multiply_ceiling, product_loop, read_ceiling
-from harness import Yardstick, check, checked_peers, measure
+from harness import check, checked_peers
 from workloads import CPU_DECODE, CPU_DENSE, CPU_IRREGULAR, CPU_OVERHEAD, Workload
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import epsilon
 from fmha_native._bench.peers import cpu_peers, numpy_peer
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick, multiply_ceiling, product_loop, read_ceiling
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 

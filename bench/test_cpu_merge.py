@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from ceilings import READ_BYTES, copy_ceiling, read_ceiling
 from merging import DTYPES, MERGES, measure_merge
 
 import fmha_native as fm
+from fmha_native.tracking._yardsticks import READ_BYTES, copy_ceiling, read_ceiling
 
 
 def normal(rng, shape, dtype):

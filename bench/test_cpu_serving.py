@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ceilings import READ_BYTES, read_ceiling
-from harness import Yardstick, measure
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import Oracle
 from fmha_native._bench.measure import visible_pairs
 from fmha_native._check.cases.attention import Case
 from fmha_native._check.cases.invariance import differences_in_random_batches
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import READ_BYTES, Yardstick, read_ceiling
 
 HEADS, DIM, KEYS, PAGE = 32, 128, 4096, 16
 SPREAD = 30  # of an 8-bit cache's numbers

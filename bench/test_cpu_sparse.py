@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from harness import Yardstick, measure
 from sparse_masks import (
     BLOCK,
     Sparse,
@@ -23,6 +22,8 @@ from workloads import Workload
 
 import fmha_native as fm
 from fmha_native import masks
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 WHOLE_TILES = [
     Sparse("documents", partial(documents, 6)),

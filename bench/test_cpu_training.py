@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ceilings import product_loop
-from harness import measure
 from training import SEED, check_gradients, step
 from workloads import CPU_DECODE, CPU_DENSE, CPU_IRREGULAR, Workload
 
 import fmha_native as fm
 from fmha_native._bench.peers import torch_backward_peer, torch_peer
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import product_loop
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from ceilings import multiply_ceiling, product_loop, read_ceiling
-from harness import Yardstick, check, checked_peers, measure
+from harness import check, checked_peers
 from workloads import CPU_DECODE, CPU_DENSE
 
 import fmha_native as fm
 from fmha_native._bench.peers import torch_peer
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick, multiply_ceiling, product_loop, read_ceiling
 
 HOLD_TORCH = "ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 ONEDNN_MAX_CPU_ISA=AVX2"
 

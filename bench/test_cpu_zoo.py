@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 import pytest
-from ceilings import product_loop
 from cpu_layers import CpuLayer
-from harness import Yardstick, measure
 from zoo import CPU_LONG_PRODUCTS, CPU_ZOO
 
 import fmha_native as fm
 from fmha_native._bench.accuracy import epsilon
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick, product_loop
 
 LAYERS = {f"{kind}-{layer}": layer for kind, layers in CPU_ZOO.items() for layer in layers}
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

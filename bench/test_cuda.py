@@ -1,14 +1,16 @@
 """The CUDA back end on arrays held by the GPU, beside cuDNN, FlashAttention and FlexAttention."""
 
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 
 import pytest
-from harness import Yardstick, check, measure
+from harness import check
 from workloads import CPU_DENSE, GPU_DENSE, GPU_RAGGED, GPU_WINDOW
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick, gpu_product
 
 torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():
@@ -31,13 +33,6 @@ def tensors(workload):
     return [normal(*shape) for shape in workload.shapes()]
 
 
-@cache
-def product_ceiling():
-    size = 8192
-    run = partial(torch.matmul, normal(size, size), normal(size, size))
-    return Yardstick("matmul", run, flops=2 * size**3)
-
-
 def sdpa_peers(q, k, v, **options):
     def on(backend):
         with sdpa_kernel(backend):
@@ -47,18 +42,21 @@ def sdpa_peers(q, k, v, **options):
     return {name: partial(on, backend) for name, backend in backends.items()}
 
 
-def later_flash_attentions(q, k, v, causal):
+def later_flash_attentions(q, k, v, names=LATER_FLASH_ATTENTIONS, **options):
     """Those that are installed, on copies in their own layout."""
-    arrays = [x.transpose(1, 2).contiguous() for x in (q, k, v)]
+    is_packed = "cu_seqlens_q" in options
+    arrays = [x.transpose(1, 2).contiguous()[0 if is_packed else ...] for x in (q, k, v)]
 
-    def by_head(attend):
-        result = attend(*arrays, causal=causal)
-        return (result[0] if isinstance(result, tuple) else result).transpose(1, 2)
+    def by_head(module):
+        attend = module.flash_attn_varlen_func if is_packed else module.flash_attn_func
+        result = attend(*arrays, **options)
+        out = result[0] if isinstance(result, tuple) else result
+        return (out[None] if is_packed else out).transpose(1, 2)
 
     peers = {}
-    for name, module in LATER_FLASH_ATTENTIONS.items():
+    for name in names:
         with suppress(ModuleNotFoundError):
-            peers[name] = partial(by_head, import_module(module).flash_attn_func)
+            peers[name] = partial(by_head, import_module(LATER_FLASH_ATTENTIONS[name]))
     return peers
 
 
@@ -70,7 +68,7 @@ def agreeing(out, peers):
     return peers
 
 
-def race(benchmark, workload, arrays, peers, ceiling=product_ceiling, paged=None, **options):
+def race(benchmark, workload, arrays, peers, ceiling=gpu_product, paged=None, **options):
     """`paged` stands in for `arrays` in our own call."""
     ours = paged or arrays
     run = partial(fm.attention, *ours, **options)
@@ -87,15 +85,17 @@ def race(benchmark, workload, arrays, peers, ceiling=product_ceiling, paged=None
     )
 
 
-@pytest.mark.parametrize("workload", GPU_DENSE, ids=str)
-def test_dense(benchmark, workload):
-    arrays = tensors(workload)
-
+def race_dense(benchmark, workload, arrays):
     def peers():
-        later = later_flash_attentions(*arrays, workload.causal)
+        later = later_flash_attentions(*arrays, causal=workload.causal)
         return sdpa_peers(*arrays, is_causal=workload.causal) | later
 
     race(benchmark, workload, arrays, peers, causal=workload.causal)
+
+
+@pytest.mark.parametrize("workload", GPU_DENSE, ids=str)
+def test_dense(benchmark, workload):
+    race_dense(benchmark, workload, tensors(workload))
 
 
 @pytest.mark.parametrize("spread", [3, 6])
@@ -104,8 +104,7 @@ def test_wide_scores(benchmark, workload, spread):
     """Trained models' scores spread further than unit normal ones, and move the maximum more."""
     q, k, v = tensors(workload)
     arrays = spread * q, k, v
-    peers = partial(sdpa_peers, *arrays, is_causal=workload.causal)
-    race(benchmark, workload, arrays, peers, causal=workload.causal)
+    race_dense(benchmark, workload, arrays)
 
 
 def test_ragged(benchmark):
@@ -120,8 +119,13 @@ def test_ragged(benchmark):
         attend = torch.ops.aten._flash_attention_forward
         return by_head(attend(*packed, starts, starts, longest, longest, 0.0, True, False)[0])
 
+    def peers():
+        theirs = {"cu_seqlens_q": starts, "cu_seqlens_k": starts, "causal": True}
+        theirs |= {"max_seqlen_q": longest, "max_seqlen_k": longest}
+        return {"FA2 varlen": varlen} | later_flash_attentions(*map(by_head, packed), **theirs)
+
     options = {"seqstart_q": starts, "seqstart_k": starts, "max_seqlen_q": longest, "causal": True}
-    race(benchmark, GPU_RAGGED, [*map(by_head, packed)], lambda: {"FA2 varlen": varlen}, **options)
+    race(benchmark, GPU_RAGGED, [*map(by_head, packed)], peers, **options)
 
 
 def in_window(batch, head, row, key):
@@ -134,7 +138,8 @@ def test_window(benchmark):
     def peers():
         blocks = create_block_mask(in_window, None, None, *GPU_WINDOW.shape[3:5])
         flex = torch.compile(flex_attention)
-        return {"FlexAttention": partial(flex, *arrays, block_mask=blocks)}
+        later = later_flash_attentions(*arrays, ["FA4"], window_size=GPU_WINDOW.window)
+        return {"FlexAttention": partial(flex, *arrays, block_mask=blocks)} | later
 
     race(benchmark, GPU_WINDOW, arrays, peers, window=GPU_WINDOW.window)
 
@@ -165,6 +170,6 @@ def test_matmul(benchmark, size):
         run,
         kernel=fm.matmul.explain(a, b).kernel.name,
         flops=2 * size**3,
-        rivals=lambda: ({"torch": partial(torch.matmul, a, b)}, [product_ceiling()]),
+        rivals=lambda: ({"torch": partial(torch.matmul, a, b)}, [gpu_product()]),
         synchronize=torch.cuda.synchronize,
     )

@@ -1,13 +1,13 @@
-"""Decode on CUDA, beside cuDNN, FlashAttention-2 and the speed of the card's memory."""
+"""Decode on CUDA, beside cuDNN, FlashAttention-2 and -3, and the speed of the card's memory."""
 
-from functools import cache, partial
+from functools import partial
 
 import pytest
-from harness import Yardstick
-from test_cuda import normal, race, sdpa_peers, tensors, torch
+from test_cuda import later_flash_attentions, race, sdpa_peers, tensors, torch
 from workloads import GPU_DECODE, Workload
 
 import fmha_native as fm
+from fmha_native.tracking._yardsticks import gpu_read
 
 PAGE_SIZE = 16
 OTHER_SHAPES = [
@@ -19,16 +19,15 @@ OTHER_SHAPES = [
 ]
 
 
-@cache
-def read_ceiling():
-    data = normal(1 << 28).view(torch.float32)
-    return Yardstick("read", data.sum, bytes=data.nbytes)
-
-
 @pytest.mark.parametrize("workload", GPU_DECODE + OTHER_SHAPES, ids=str)
 def test_decode(benchmark, workload):
     arrays = tensors(workload)
-    race(benchmark, workload, arrays, partial(sdpa_peers, *arrays), read_ceiling)
+
+    def peers():
+        # With 0 it chooses how to split the keys.
+        return sdpa_peers(*arrays) | later_flash_attentions(*arrays, ["FA3"], num_splits=0)
+
+    race(benchmark, workload, arrays, peers, gpu_read)
 
 
 @pytest.mark.parametrize("workload", GPU_DECODE, ids=str)
@@ -45,4 +44,4 @@ def test_paged_decode(benchmark, workload):
 
     lengths = torch.full((batch,), keys, dtype=torch.int32, device="cuda")
     options = {"page_table": table.view(batch, -1).int(), "kv_eff_lens": lengths}
-    race(benchmark, workload, arrays, peers, read_ceiling, (q, pool(k), pool(v)), **options)
+    race(benchmark, workload, arrays, peers, gpu_read, (q, pool(k), pool(v)), **options)

@@ -3,9 +3,10 @@
 from functools import cache, partial
 
 import pytest
-from harness import Yardstick
 from merging import DTYPES, MERGES, measure_merge
 from test_cuda import torch
+
+from fmha_native.tracking._yardsticks import Yardstick
 
 TOTAL_BYTES = 2 * 2**30  # far past the L2 cache, and long beside a launch
 

@@ -1,9 +1,10 @@
 """An eighth of Llama 3 8B's layers and vocabulary, at its full width, with random weights."""
 
 import pytest
-from harness import Yardstick, measure
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -11,7 +12,7 @@ if not (torch.cuda.is_available() and any(d.usable and d.platform == "cuda" for 
     pytest.skip("needs an NVIDIA GPU", allow_module_level=True)
 
 from transformers.masking_utils import create_masks_for_generate  # noqa: E402
-from twin_models import assert_alike, twins  # noqa: E402
+from twin_models import assert_alike, twin_with, twins  # noqa: E402
 
 SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8}
 VOCABULARY = 16032
@@ -29,10 +30,12 @@ def models():
 
 
 def race_steps(benchmark, models, make_step, tokens, passes):
-    ours, theirs = map(make_step, models)
-    assert_alike(ours().clone(), theirs(), 0.05)
+    ours, *steps = map(make_step, models)
+    peers = dict(zip(("sdpa", "FA4"), steps, strict=False))
+    for theirs in steps:
+        assert_alike(ours().clone(), theirs(), 0.05)
     flops = 2 * passes * tokens * models[0].num_parameters(exclude_embeddings=True)
-    rivals = {"sdpa": theirs}, [Yardstick("sdpa", theirs)]
+    rivals = peers, [Yardstick("sdpa", peers["sdpa"])]
     measure(
         benchmark,
         ours,
@@ -89,12 +92,15 @@ def test_training(benchmark, models, batch):
     """Both passes over 32k tokens, and AdamW at a rate of 0, so that the steps stay alike."""
     inputs = {name: x.cuda() for name, x in BATCHES[batch]().items()}
     tokens = torch.randint(VOCABULARY, next(iter(inputs.values())).shape).cuda()
+    labels = tokens.where(inputs.get("attention_mask", tokens >= 0), -100)
+    if transformers.utils.is_flash_attn_4_available():
+        models = *models, twin_with("flash_attention_4", models[1])
     optimizer = torch.optim.AdamW(models[0].parameters(), lr=0, fused=True)
 
     def make_step(model):
         def step():
             optimizer.zero_grad()
-            model.train()(tokens, **inputs, labels=tokens, use_cache=False).loss.backward()
+            model.train()(tokens, **inputs, labels=labels, use_cache=False).loss.backward()
             optimizer.step()
             return model.model.layers[0].self_attn.k_proj.weight.grad
 

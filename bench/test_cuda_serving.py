@@ -5,8 +5,9 @@ from functools import partial
 from importlib import import_module
 
 import pytest
-from harness import Yardstick
 from test_cuda import agreeing, normal, sdpa_peers, torch
+
+from fmha_native.tracking._yardsticks import Yardstick
 
 # isort: split
 from cuda_batches import Batch, CudaBatch, check_last_rows, integers

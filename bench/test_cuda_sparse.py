@@ -8,7 +8,6 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from harness import Yardstick, measure
 from sparse_masks import (
     BLOCK,
     Sparse,
@@ -21,12 +20,14 @@ from sparse_masks import (
     neighbourhood,
     tree,
 )
-from test_cuda import agreeing, create_block_mask, flex_attention, normal, product_ceiling, torch
+from test_cuda import agreeing, create_block_mask, flex_attention, normal, torch
 from test_cuda_training import agreeing as agreeing_gradients
 from test_cuda_training import backward_of
 
 import fmha_native as fm
 from fmha_native import masks
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick, gpu_product
 
 SHAPE = (1, 16, 16, 16384, 16384, 128)
 CASES = [
@@ -135,7 +136,7 @@ def test_mask(benchmark, sparse, direction):
             peers = agreeing_gradients(run(), {name: backward_of(flex, dout, q, k, v)})
         own = nearest_call(sparse).items()
         rulers = [Yardstick(name, call_of(x), work * flops) for name, (x, flops) in own]
-        return peers, rulers or [product_ceiling()]
+        return peers, rulers or [gpu_product()]
 
     race(benchmark, run, call_of(options, function.explain)(), work * flops_of(sparse), rivals)
 

@@ -4,12 +4,13 @@
 from functools import partial
 
 import pytest
-from harness import measure
-from test_cuda import SDPBackend, normal, product_ceiling, sdpa, sdpa_kernel, tensors, torch
+from test_cuda import SDPBackend, normal, sdpa, sdpa_kernel, tensors, torch
 from training import SEED, check_gradients, step
 from workloads import GPU_DENSE, GPU_RAGGED, GPU_WINDOW, Workload
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import gpu_product
 
 BACKENDS = {
     "cuDNN": SDPBackend.CUDNN_ATTENTION,
@@ -103,7 +104,7 @@ def race_backward(benchmark, workload, peers, deterministic=False, kernel=None):
 
     def rivals():
         runs = {name: backward_of(forward(name), *arrays) for name in peers}
-        return agreeing(run(), runs), [product_ceiling()]
+        return agreeing(run(), runs), [gpu_product()]
 
     check_gradients(workload, *arrays, run)
     measure(
@@ -136,7 +137,7 @@ def race_step(benchmark, workload, dropout=0.0, bias=None):
 
     def rivals():
         runs = {name: partial(their_step, name) for name in BACKENDS if serves(name)}
-        return runs if dropout else agreeing(run(dout), runs), [product_ceiling()]
+        return runs if dropout else agreeing(run(dout), runs), [gpu_product()]
 
     check_gradients(workload, *arrays, run, dropout, bias)
     measure(

@@ -3,8 +3,10 @@
 from functools import partial
 
 import pytest
-from harness import Yardstick, measure
 from test_cuda import normal, torch
+
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 # isort: split
 from cuda_layers import CudaLayer

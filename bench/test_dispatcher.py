@@ -2,9 +2,9 @@
 
 import time
 
-import harness
-
 import fmha_utils
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import interpreter
 
 TILES = {
     "qr_async": ["128x128x32", "128x64x32", "64x128x32", "64x64x32", "128x128x64", "64x128x64"],
@@ -28,7 +28,5 @@ def test_nine_setups(benchmark):
     setups = set_up_nine()
     benchmark.extra_info["first_seconds"] = time.perf_counter() - start
     assert [setup.success for setup in setups] == [True] * 9
-    interpreter = harness.Yardstick("python", lambda: sorted(map(str, range(10_000))))
-    harness.measure(
-        benchmark, set_up_nine, kernel=setups[0].kernel, flops=0, rivals=lambda: ({}, [interpreter])
-    )
+    rivals = {}, [interpreter()]
+    measure(benchmark, set_up_nine, kernel=setups[0].kernel, flops=0, rivals=lambda: rivals)

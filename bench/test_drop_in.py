@@ -3,9 +3,10 @@
 from functools import partial
 
 import pytest
-from harness import Yardstick, measure
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 torch = pytest.importorskip("torch")
 

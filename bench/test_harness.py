@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import cpu_layers
 import numpy as np
 import pytest
-from ceilings import PRODUCTS, STEPS, multiply_ceiling, product_loop
 from harness import check, checked_peers
 from workloads import Workload
 from zoo import Layer
@@ -13,6 +12,7 @@ from zoo import Layer
 import fmha_native as fm
 from fmha_native._bench import measure
 from fmha_native._bench.peers import Peer, cpu_peers
+from fmha_native.tracking._yardsticks import PRODUCTS, STEPS, multiply_ceiling, product_loop
 
 WORKLOADS = [
     Workload("grouped", (2, 4, 2, 3, 80, 16)),

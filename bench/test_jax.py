@@ -5,9 +5,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from harness import Yardstick, measure
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other benchmarks need the GPU
 jax = pytest.importorskip("jax")

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-from harness import Yardstick, measure
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 CASES = {
     "window": (16384, {"window": (255, 0)}),

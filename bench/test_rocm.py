@@ -6,13 +6,15 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
-from harness import Yardstick, check, measure, to_numpy
+from harness import check, to_numpy
 from training import SEED, check_gradients, step
 from workloads import GPU_DECODE, GPU_DENSE, GPU_RAGGED, GPU_WINDOW, Workload, ragged
 
 import fmha_native as fm
 from fmha_native._bench.append_accuracy import AppendOracle
 from fmha_native._check.cases import append
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 torch = None
 with suppress(ImportError):

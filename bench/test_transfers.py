@@ -4,10 +4,12 @@ from functools import partial
 
 import numpy as np
 import pytest
-from harness import Yardstick, check, measure
+from harness import check
 from workloads import GPU_DECODE, GPU_FROM_HOST, GPU_UPLOADS
 
 import fmha_native as fm
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 *SMALL, LARGE = GPU_FROM_HOST
 

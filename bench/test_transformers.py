@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from harness import Yardstick, measure
+
+from fmha_native.tracking._measuring import measure
+from fmha_native.tracking._yardsticks import Yardstick
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

@@ -1,17 +1,20 @@
-"""One transformers model with our attention, and with "sdpa"."""
+"""One transformers model with our attention, and with others."""
 
 from copy import deepcopy
 
 from fmha_native.torch import register_transformers
 
 
-def twins(ours):
+def twin_with(attention, model):
     """They share their weights."""
+    twin = deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    twin.set_attn_implementation(attention)
+    return twin
+
+
+def twins(model):
     register_transformers()
-    theirs = deepcopy(ours, {id(weight): weight for weight in ours.parameters()})
-    ours.set_attn_implementation("fmha_native")
-    theirs.set_attn_implementation("sdpa")
-    return ours, theirs
+    return twin_with("fmha_native", model), twin_with("sdpa", model)
 
 
 def assert_alike(ours, theirs, share):

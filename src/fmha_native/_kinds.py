@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 _Shape = tuple[int, ...]
-_NOT_RECORDED = "and this call records no backward pass; detach it, or use fmha_native.torch"
+_NOT_RECORDED = "and this call records no backward pass; use fmha_native.torch, which does"
 
 
 class Kind:

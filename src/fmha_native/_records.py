@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -41,14 +41,29 @@ class Kernel(str):
         return _core.why_unavailable(self.name)
 
 
-class Gradients(NamedTuple):
-    """Each has its argument's shape and dtype, or is None if `wrt` does not name it."""
+if TYPE_CHECKING:  # Python 3.10 has no generic named tuples.
+    from typing_extensions import TypeVar
 
-    q: Any = None
-    k: Any = None
-    v: Any = None
-    bias: Any = None
-    sinks: Any = None
+    _Main = TypeVar("_Main", covariant=True, default=Any)
+    _Term = TypeVar("_Term", covariant=True, default=Any)
+
+    class Gradients(NamedTuple, Generic[_Main, _Term]):
+        q: _Main = ...  # type: ignore[assignment]
+        k: _Main = ...  # type: ignore[assignment]
+        v: _Main = ...  # type: ignore[assignment]
+        bias: _Term = ...  # type: ignore[assignment]
+        sinks: _Term = ...  # type: ignore[assignment]
+
+else:
+
+    class Gradients(NamedTuple):
+        """Each has its argument's shape and dtype, or is None if `wrt` does not name it."""
+
+        q: Any = None
+        k: Any = None
+        v: Any = None
+        bias: Any = None
+        sinks: Any = None
 
 
 class Timing(NamedTuple):

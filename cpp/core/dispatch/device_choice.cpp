@@ -78,17 +78,19 @@ const Device* quicker_gpu(const Checked& checked, bool for_plan, Report* report,
     give_reason(report, why);
     return nullptr;
   };
-  if (is_forked_child()) return stay("a GPU is not used after fork");
+  // Until a GPU has been started it is not known whether there is one, so no reason names it.
+  if (report && !has_gpu_library()) return stay("no other back end is installed");
+  if (is_forked_child()) return stay("a forked child uses no other device");
   if (problem.features & FMHA_BATCH_INVARIANT)
     return stay("batch_invariant keeps host arrays there");
   if (!problem.has_output()) return stay("there is nothing to compute");
-  if (checked.overwrites_input) return stay("the CPU could not take over an overwritten input");
+  if (checked.overwrites_input) return stay("an input is overwritten there");
   using enum Occasion;
   if (!gpu_started() && !worth_starting(problem, report ? question : for_plan ? plan : call)) {
-    return stay("the work so far is too small to start a GPU for");
+    return stay("the work so far is too small to look for another device");
   }
   const Device* device = first_gpu();
-  if (!device) return stay("no GPU is usable");
+  if (!device) return stay("no other device is usable");
   if (!for_plan && gpu::Gpu::of(*device).for_host_calls.lasts()) {
     return stay("the GPU has just run out of memory");
   }

@@ -205,10 +205,8 @@ std::string why_no_device(Platform platform) {
   if (!state.sites.empty()) return "";
   if (!state.plugins.empty()) return state.why_no_site;
   if (!state.failed_libraries.empty()) return state.failed_libraries[0];
-  return platform == Platform::cuda
-             ? "no NVIDIA library is installed: add fmha-native-sm90 or fmha-native-sm80"
-             : "no AMD library is installed: add the wheel for your GPU, such as "
-               "fmha-native-gfx942";
+  return join("no ", platform == Platform::cuda ? "NVIDIA" : "AMD",
+              " library is installed; with such a GPU, `fmha-native info` says how to build one");
 }
 
 std::string why_unusable(const Site& site) {
@@ -257,6 +255,8 @@ const Site& site_at(Place place, const Kernel* kernel) {
   if (site->runnable.empty()) unusable(why_unusable(*site));
   return *site;
 }
+
+bool has_gpu_library() { return !with_libraries().paths.empty(); }
 
 const Device* first_gpu() {
   if (forked) return nullptr;

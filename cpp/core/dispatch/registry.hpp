@@ -52,6 +52,9 @@ const Kernel& kernel_named(std::string_view name);
 const Site& site_at(Place place, const Kernel* kernel = nullptr);
 inline const Device& device_at(Place place) { return *site_at(place).device; }
 
+// Finds the libraries, and starts none.
+bool has_gpu_library();
+
 // Null when no GPU is usable, and in a forked child.
 const Device* first_gpu();
 // Whether a vendor's runtime has been opened, and found a device.

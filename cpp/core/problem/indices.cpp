@@ -49,6 +49,11 @@ Array narrowed(Array array, int rank, Checked& checked, Interruption& interrupti
   return copy;
 }
 
+Array with_an_axis(Array array) {
+  if (array.ndim == 0) array.ndim = 1, array.shape[0] = 1, array.stride[0] = 0;
+  return array;
+}
+
 void point_at(fmha_tensor& tensor, const Array& array, const Operand& operand) {
   const fmha_tensor described = tensor;
   tensor = to_tensor(array, trailing_axes(array.ndim, operand.rank()));
@@ -63,11 +68,16 @@ fmha_tensor by_sequence(const Arguments& arguments, int row, int64_t sequences) 
   const bool is_starts = operand.axes[0] == Axis::boundary;
   const int ndim = operand.rank();
   const int64_t length = sequences + is_starts;
+  if (array.ndim == 0 && ndim == 1 && !is_starts) {
+    fmha_tensor shared = to_tensor(array, trailing_axes(0, 1));
+    shared.shape[0] = sequences;
+    return shared;
+  }
   if (array.ndim != ndim || array.shape[0] != length) {
     bad_shape(arguments, row, "; expected (", length,
               ndim == 2   ? ", pages): one row per sequence"
               : is_starts ? ",): as long as seqstart_q"
-                          : ",): one entry per sequence");
+                          : ",): one entry per sequence, or an integer for all");
   }
   if (array.shape[ndim - 1] > FMHA_MAX_LENGTH) {
     bad_shape(arguments, row, "; expected no axis longer than ", FMHA_MAX_LENGTH);
@@ -92,14 +102,14 @@ void require_page(const Array& table, int64_t sequence, int64_t page, int64_t pa
 
 int64_t distinct_sequences(const Arguments& arguments, int64_t sequences) {
   for (const int row : arguments.numbers(arguments.signature->indices)) {
-    if (arguments[row].stride[0]) return sequences;
+    if (arguments[row].ndim && arguments[row].stride[0]) return sequences;
   }
   return std::min<int64_t>(sequences, 1);
 }
 
 void bind_indices(const Arguments& arguments, int row, Checked& checked,
                   Interruption& interruption) {
-  const Array& array = arguments[row];
+  const Array array = with_an_axis(arguments[row]);
   const Operand& operand = arguments.signature->operands[row];
   if (array.place.is_gpu() && !is_among(array.dtype, kIndexDtypes)) {
     fail(ErrorKind::type, arguments.name(row), " is ", dtype_name(array.dtype), "; expected ",

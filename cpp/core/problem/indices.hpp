@@ -38,12 +38,14 @@ inline int64_t load_integer(fmha_dtype dtype, const char* address) {
 
 // Checks read the caller's own integers, so that an error shows the value before any narrowing.
 inline int64_t entry(const Array& array, int64_t row, int64_t column = 0) {
-  const char* address = static_cast<const char*>(array.data) + row * array.stride[0];
+  const char* address = static_cast<const char*>(array.data);
+  if (array.ndim) address += row * array.stride[0];
   if (column) address += column * array.stride[1];
   return load_integer(array.dtype, address);
 }
 
-// The tensor of an array with an entry or a row for each sequence, or with their starts.
+// The tensor of an array with an entry or a row for each sequence, or with their starts. An array
+// with no axes is one entry that all sequences share.
 fmha_tensor by_sequence(const Arguments&, int row, int64_t sequences);
 
 // Throws unless an entry of host-held starts lies from `least` to `tokens`.

@@ -38,10 +38,11 @@ class Peer:
     outputs: Callable[..., list[Array]]
 
 
-def cpu_peers(problems: Sequence[Problem]) -> list[Peer]:
+def cpu_peers(problems: Sequence[Problem], threads: int | None = None) -> list[Peer]:
     """The installed peers for this dtype, each solving `problems` one after another.
 
-    Few CPUs compute in float16, so float32 peers count for it too.
+    Few CPUs compute in float16, so float32 peers count for it too. `threads` is for those whose
+    count is not the process's.
     """
     dtype = problems[0].q.dtype.name
     precision = "float32" if dtype == "float16" else dtype
@@ -50,9 +51,11 @@ def cpu_peers(problems: Sequence[Problem]) -> list[Peer]:
         makers.append((numpy_peer, precision, ()))
     makers += [(torch_peer, name, ("torch",)) for name in dict.fromkeys((precision, dtype))]
     if precision == "float32":
-        makers.append((_onnxruntime_peer, precision, ("onnxruntime", "onnx")))
+        makers.append(
+            (partial(_onnxruntime_peer, threads=threads), precision, ("onnxruntime", "onnx"))
+        )
     if precision != "float64":
-        makers.append((_openvino_peer, precision, ("openvino",)))
+        makers.append((partial(_openvino_peer, threads=threads), precision, ("openvino",)))
     return [make(problems, name) for make, name, needs in makers if all(map(find_spec, needs))]
 
 
@@ -116,7 +119,7 @@ def _from_torch(x: Any) -> Array:
     return array
 
 
-def _onnxruntime_peer(problems: Sequence[Problem], precision: str) -> Peer:
+def _onnxruntime_peer(problems: Sequence[Problem], precision: str, threads: int | None) -> Peer:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # A benchmark must not report home.
     onnx, runtime = import_module("onnx"), import_module("onnxruntime")
     feeds = []
@@ -140,8 +143,10 @@ def _onnxruntime_peer(problems: Sequence[Problem], precision: str) -> Peer:
     graph = onnx.helper.make_graph([node], "mha", list(map(declared, feeds[0])), [declared("out")])
     opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid("com.microsoft", 1)]
     model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = threads or 0
     session = runtime.InferenceSession(
-        model.SerializeToString(), providers=["CPUExecutionProvider"]
+        model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
     )
 
     def by_head(result: list[Array]) -> Array:
@@ -151,7 +156,7 @@ def _onnxruntime_peer(problems: Sequence[Problem], precision: str) -> Peer:
     return _peer(f"onnxruntime {precision}", problems, session.run, inputs, by_head)
 
 
-def _openvino_peer(problems: Sequence[Problem], precision: str) -> Peer:
+def _openvino_peer(problems: Sequence[Problem], precision: str, threads: int | None) -> Peer:
     """float32 arrays go in and out, and the precision is a hint."""
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # Importing it would otherwise send an event.
     openvino, ops = import_module("openvino"), import_module("openvino.opset13")
@@ -163,6 +168,7 @@ def _openvino_peer(problems: Sequence[Problem], precision: str) -> Peer:
         parameters.append(ops.parameter(shape, np.float32))
     node = ops.scaled_dot_product_attention(*parameters, causal=_is_plain_causal(problems[0]))
     hint = {"INFERENCE_PRECISION_HINT": {"float32": "f32", "bfloat16": "bf16"}[precision]}
+    hint["INFERENCE_NUM_THREADS"] = str(threads or 0)
     model = openvino.Core().compile_model(openvino.Model([node], parameters), "CPU", hint)
 
     def request_for(feed: list[Array]) -> tuple[Any, list[Array]]:

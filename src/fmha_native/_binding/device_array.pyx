@@ -45,7 +45,10 @@ cdef class Memory:
 def pinned_empty(shape, dtype):
     """Returns an uninitialised NumPy array in page-locked memory, which a GPU copies directly.
 
-    Without a usable GPU it is an ordinary array.
+    Without a usable GPU it is an ordinary array. Raises MemoryError if there is no room.
+
+    >>> fm.pinned_empty((2, 8), np.float16).shape
+    (2, 8)
     """
     cdef cnp.ndarray model = np.empty((), dtype)
     try:
@@ -71,7 +74,15 @@ def pinned_empty(shape, dtype):
 
 
 def to_device(array, device):
-    """Returns a copy of `array` that stays on a GPU or the CPU, such as weights or a KV cache."""
+    """Returns a copy of `array` that stays on a GPU or the CPU, such as weights or a KV cache.
+
+    Raises DeviceError if there is no such GPU, and MemoryError if it has no room.
+
+    >>> cache = fm.to_device(np.zeros(3), "cpu")
+    >>> cache[1] = 5
+    >>> cache.numpy().tolist()
+    [0.0, 5.0, 0.0]
+    """
     cdef core.Place place = place_option(device)
     cdef Invocation call = begin(None, None)
     source = source_of(call, "array", array, None)

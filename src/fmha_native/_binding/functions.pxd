@@ -1,4 +1,5 @@
-from fmha_native._binding.invocation cimport Invocation
+from fmha_native._binding.invocation cimport Function, Invocation
 
 
+cdef Invocation begin_call(Function function, stream, dict unknown)
 cdef finish(Invocation call)

@@ -1,13 +1,14 @@
 """Makes each operation's public function, with its `explain`, `plan` and `tune`."""
 
 from fmha_native._binding.cpp cimport core
-from fmha_native._binding.invocation cimport Function, Purpose
+from fmha_native._binding.invocation cimport Function, Purpose, begin
 from fmha_native._binding.plans cimport explanation_of, plan_of
 from fmha_native._binding.rankings cimport entry_of
 from fmha_native._binding.running cimport run
 
 from functools import partial
 
+from fmha_native._keywords import hiding_unknown, refuse_unknown
 from fmha_native._tuning import tuner
 
 
@@ -15,8 +16,9 @@ def operation(define=None, *, returns=None):
     """Decorates what defines an operation's function, so that its arguments are written once.
 
     `define` has the operation's name. It returns a function that passes its own argument to
-    `begin`, reads the call's arguments, and returns `finish` of it. If it `returns` a named tuple,
-    that has a field for each result, and its keyword `into` gives arrays to write by those names.
+    `begin_call` with its `**unknown` keywords, reads the call's arguments, and returns `finish` of
+    it. If it `returns` a named tuple, that has a field for each result, and its keyword `into`
+    gives arrays to write by those names.
     """
     if define is None:
         return partial(operation, returns=returns)
@@ -32,7 +34,7 @@ def operation(define=None, *, returns=None):
 
 cdef variant(define, record, Purpose purpose, str qualified_name):
     cdef Function function = Function()
-    defined = define(function)
+    function.defined = defined = hiding_unknown(define(function))
     defined.__qualname__ = qualified_name
     function.purpose, function.record = purpose, record
     for index in range(core.operation_count):
@@ -54,6 +56,12 @@ cdef variant(define, record, Purpose purpose, str qualified_name):
 
 cdef str keyword_of(const core.Operand* operand):
     return (operand.pair_keyword if operand.pair_keyword != NULL else operand.name).decode()
+
+
+cdef Invocation begin_call(Function function, stream, dict unknown):
+    if unknown:
+        refuse_unknown(function.defined, unknown)
+    return begin(function, stream)
 
 
 cdef finish(Invocation call):

@@ -14,6 +14,7 @@ cdef enum Purpose:
 cdef class Function:
     cdef const core.Signature* signature
     cdef Purpose purpose
+    cdef object defined  # what Python calls
     cdef tuple inputs  # the names of its positional arguments
     cdef vector[int] input_rows
     cdef object record  # makes its value of all its results, where None stands for an absent one

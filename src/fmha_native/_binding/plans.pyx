@@ -10,6 +10,9 @@ from fmha_native._binding.invocation cimport Function, begin
 from fmha_native._binding.registry cimport record_of, records_of
 from fmha_native._binding.running cimport prepare, run
 
+from types import GenericAlias
+
+from fmha_native._keywords import advice_on
 from fmha_native._records import Explanation
 
 
@@ -69,6 +72,10 @@ cdef class Plan:
         self.entry = call_plan
         call_through(self, &self.entry)
 
+    @classmethod
+    def __class_getitem__(cls, result):
+        return GenericAlias(cls, result)
+
     def __repr__(self):
         return f"<Plan for {self.kernel} on {self.device}>"
 
@@ -101,7 +108,8 @@ cdef call_plan(Plan plan, PyObject** values, size_t flagged_count, PyObject* key
         if name in plan.function.rows:
             read_keyword(call, name, <object>values[count + index])
         elif name != "stream":
-            raise TypeError(f"the plan got an unexpected keyword argument {name!r}")
+            advice = advice_on(name, [*plan.function.rows, "stream"])
+            raise TypeError(f"the plan got an unexpected keyword argument {name!r}{advice}")
     return run(call)
 
 

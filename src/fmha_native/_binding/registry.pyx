@@ -66,7 +66,13 @@ cdef list records_of(const vector[core.KernelPointer]& kernels):
 
 
 def kernels(device=None):
-    """Returns every registered kernel's record, or those of the kernels that `device` can run."""
+    """Returns every registered kernel's record, or those of the kernels that `device` can run.
+
+    Raises DeviceError if there is no such GPU.
+
+    >>> fm.kernels("cpu")[0].platform
+    'cpu'
+    """
     cdef vector[core.KernelPointer] found
     cdef core.Place place
     if device is None:
@@ -80,7 +86,11 @@ def kernels(device=None):
 
 
 def devices():
-    """Returns the usable devices, and each back end or library that is not usable, with why."""
+    """Returns the usable devices, and each back end or library that is not usable, with why.
+
+    >>> fm.devices()[0].name
+    'cpu'
+    """
     cdef vector[core.DeviceReport] reports
     with nogil:
         reports = core.device_reports()

@@ -7,12 +7,21 @@ import os
 
 
 def get_num_threads():
-    """Returns how many threads a CPU call may use."""
+    """Returns how many threads a CPU call may use.
+
+    >>> fm.get_num_threads() >= 1
+    True
+    """
     return core.thread_count()
 
 
 def set_num_threads(n):
-    """Sets how many threads a CPU call may use, for the whole process. Results do not change."""
+    """Sets how many threads a CPU call may use, for the whole process. Results do not change.
+
+    Raises ValueError unless `n` is 1 to 1024.
+
+    >>> fm.set_num_threads(2)
+    """
     core.set_thread_count(integer_option("n", n))
 
 

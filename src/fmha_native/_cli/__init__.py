@@ -34,7 +34,8 @@ def _parser() -> _Parser:
         return commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
 
     add("demo", "run and check attention on the best device (the default)")
-    info_parser = add("info", "list kernels, plug-ins and devices, and say why a GPU is unused")
+    info_parser = add("info", "list the devices and what can run on them, and why a GPU is unused")
+    info_parser.add_argument("--kernels", action="store_true", help="also list every kernel")
     bench_parser = add("bench", "time one shape on every kernel that accepts it, and on the peers")
     bench.add_flags_to(bench_parser)
     tune_parser = add("tune", "find one shape's fastest kernel, and keep it for later calls")

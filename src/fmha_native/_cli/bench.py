@@ -10,12 +10,12 @@ from importlib.util import find_spec
 import fmha_native as fm
 from fmha_native._bench.measure import Run, race, visible_keys, visible_pairs
 from fmha_native._bench.peers import Peer, cpu_peers
+from fmha_native._bench.table import table
 
 from . import call_flags
 from .bench_passes import Backward, Forward, Record
 from .described_call import heading, memory, passes_of, record_of
 from .progress import progress
-from .table import table
 
 
 def add_flags_to(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def _measure(options: argparse.Namespace) -> Record:
     skipped: list[str] = []
     runs: dict[str, Run] = {}
     verdicts: dict[str, Record] = {}
-    peers = _peers(timed, forward, skipped) if options.peers else []
+    peers = _peers(timed, forward, options.threads, skipped) if options.peers else []
     with progress("checking", len(kernels) + len(peers)) as advance:
         for name in kernels:
             runs[name], verdicts[name] = timed.runner(name), timed.check_kernel(name)
@@ -66,9 +66,11 @@ def _measure(options: argparse.Namespace) -> Record:
     with progress("timing", options.rounds * len(runs)) as advance:
         seconds = race(runs, options.rounds, wait, after_turn=advance)
 
-    pairs = visible_pairs(options.seqlen, options.kv_seqlen, options.causal, options.window)
-    flops = 2 * (options.head_dim + options.head_dim_v) * options.batch * options.heads * pairs
-    flops *= timed.work
+    pairs = sum(
+        len(p.q) * visible_pairs(p.q.shape[2], p.k.shape[2], p.causal, p.window)
+        for p in forward.batch.problems()
+    )
+    flops = 2 * (options.head_dim + options.head_dim_v) * options.heads * pairs * timed.work
     results = [
         {
             "name": name,
@@ -94,12 +96,14 @@ def _check_peer(timed: Forward | Backward, peer: Peer, dropout: float) -> Record
     return {"error": None, "accurate": None}
 
 
-def _peers(timed: Forward | Backward, forward: Forward, skipped: list[str]) -> list[Peer]:
+def _peers(
+    timed: Forward | Backward, forward: Forward, threads: int | None, skipped: list[str]
+) -> list[Peer]:
     """Adds to `skipped` what it leaves out. Another library's failure never ends the run."""
-    problem, device = forward.problem, forward.device
-    q, k, _, causal, window, *_ = problem
-    begin, end = visible_keys(q.shape[2], k.shape[2], causal, window)
-    if (begin == end).any():
+    problems, device = forward.batch.problems(), forward.device
+    q, k, _, causal, window, *_ = forward.problem
+    spans = (visible_keys(p.q.shape[2], p.k.shape[2], causal, window) for p in problems)
+    if any((begin == end).any() for begin, end in spans):
         skipped.append("peers: some rows see no key, which each library treats differently")
         return []
     native = device.platform != "cpu" and q.shape[2] == k.shape[2]
@@ -111,9 +115,14 @@ def _peers(timed: Forward | Backward, forward: Forward, skipped: list[str]) -> l
         skipped.append("torch: under dropout it holds all the scores, which may not fit in memory")
         return []
     try:
+        if threads and find_spec("torch"):
+            import_module("torch").set_num_threads(threads)
         if device.platform != "cpu" or timed is not forward or forward.dropout:
             return _torch_alone(timed, device, skipped)
-        peers = cpu_peers([problem])
+        peers = cpu_peers(problems, threads)
+        if threads and not _hold_numpy_to(threads):
+            skipped.append("numpy: --threads needs threadpoolctl to reach it")
+            peers = [peer for peer in peers if not peer.name.startswith("numpy")]
     except Exception as error:
         skipped.append(f"peers: {_first_line(error)}")
         return []
@@ -122,6 +131,13 @@ def _peers(timed: Forward | Backward, forward: Forward, skipped: list[str]) -> l
     fused = [peer for peer in peers if peer.name.startswith("torch")]
     skipped += [f"{p.name}: all the scores may not fit in memory" for p in peers if p not in fused]
     return fused
+
+
+def _hold_numpy_to(threads: int) -> bool:
+    return bool(
+        find_spec("threadpoolctl")
+        and import_module("threadpoolctl").threadpool_limits(threads, "blas")
+    )
 
 
 def _torch_alone(timed: Forward | Backward, device: fm.Device, skipped: list[str]) -> list[Peer]:

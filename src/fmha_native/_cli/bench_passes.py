@@ -12,8 +12,10 @@ from fmha_native._bench.accuracy import Array, Oracle
 from fmha_native._bench.error_bound import Verdict
 from fmha_native._bench.gradient_accuracy import GradientOracle
 from fmha_native._bench.measure import Run, visible_keys
-from fmha_native._bench.peers import Peer, Problem, torch_backward_peer, torch_peer
+from fmha_native._bench.peers import Peer, torch_backward_peer, torch_peer
 from fmha_native.reference._dropout import OFFSETS_PER_HEAD
+
+from .batch import Batch
 
 Record = dict[str, Any]
 _CHECKED_ROWS, _CHECKED_SCORES = 64, 2**20
@@ -24,7 +26,7 @@ class _Sample(NamedTuple):
     """Some rows of one head, and the options that make them a problem of their own."""
 
     rows: tuple[int, int, Array]
-    keys: tuple[int, int]
+    keys: tuple[int, int, slice]
     options: Record
 
 
@@ -32,15 +34,18 @@ class Forward:
     work = 1.0
 
     def __init__(
-        self, problem: Problem, device: fm.Device, dropout: float, batch_invariant: bool = False
+        self, batch: Batch, device: fm.Device, dropout: float, batch_invariant: bool = False
     ) -> None:
-        self.problem, self.device, self.dropout = problem, device, dropout
+        problem = self.problem = batch.problem
+        self.batch, self.device, self.dropout = batch, device, dropout
         self.options: Record = {"causal": problem.causal, "window": problem.window}
         self.options |= {"dropout": dropout, "seed": _SEED, "device": device.name}
         self.options["batch_invariant"] = batch_invariant
         self.out_shape = *problem.q.shape[:3], problem.v.shape[3]
         self.out = self.placed(np.empty(self.out_shape, problem.q.dtype))
-        self.arrays = [self.placed(x) for x in problem[:3]]
+        placed = {name: self.placed(x) for name, x in batch.arguments().items()}
+        self.arrays = [placed.pop(name) for name in "qkv"]
+        self.options |= placed
 
     def placed(self, array: Array) -> Any:
         return array if self.device.platform == "cpu" else fm.to_device(array, self.device)
@@ -55,7 +60,7 @@ class Forward:
         return partial(fm.attention, *self.arrays, kernel=kernel, **self.options)
 
     def torch_peer(self, device: str) -> Peer:
-        return torch_peer([self.problem], self.problem.q.dtype.name, device, self.dropout)
+        return torch_peer(self.batch.problems(), self.problem.q.dtype.name, device, self.dropout)
 
     def check_kernel(self, kernel: str) -> Record:
         # A kernel that wrote nothing must not pass on its predecessor's result.
@@ -64,7 +69,7 @@ class Forward:
         return self._judge(np.asarray(out))
 
     def check_peer(self, peer: Peer) -> Record:
-        return self._judge(peer.outputs()[0])
+        return self._judge(self.batch.joined(peer.outputs()))
 
     def _judge(self, out: Array) -> Record:
         return _summary(oracle.judge(out[sample.rows]) for sample, oracle in self._oracles)
@@ -72,7 +77,7 @@ class Forward:
     @cached_property
     def _oracles(self) -> list[tuple[_Sample, Oracle]]:
         q, k, v = self.problem[:3]
-        samples = _samples(self.problem, self.dropout)
+        samples = _samples(self.batch, self.dropout)
         return [(x, Oracle(q[x.rows], k[x.keys], v[x.keys], **x.options)) for x in samples]
 
 
@@ -98,8 +103,17 @@ class Backward:
         return partial(fm.attention_backward, *self.arrays, kernel=kernel, **self.options)
 
     def torch_peer(self, device: str) -> Peer:
-        precision, dropout = self.problem.q.dtype.name, self.forward.dropout
-        return torch_backward_peer(self.problem, self.dout, precision, device, dropout)
+        batch, precision = self.forward.batch, self.problem.q.dtype.name
+        peers = [
+            torch_backward_peer(problem, dout, precision, device, self.forward.dropout)
+            for problem, dout in zip(batch.problems(), batch.pieces(self.dout), strict=True)
+        ]
+
+        def gradients(dout: Array) -> list[Array]:
+            each = (peer.outputs(x) for peer, x in zip(peers, batch.pieces(dout), strict=True))
+            return list(map(batch.joined, zip(*each, strict=True), (0, 1, 1)))
+
+        return Peer(peers[0].name, lambda: [peer.run() for peer in peers], gradients)
 
     def check_kernel(self, kernel: str) -> Record:
         def gradients(dout: Array) -> list[Array]:
@@ -129,24 +143,24 @@ class Backward:
         q, k, v = self.problem[:3]
         return [
             (x, GradientOracle(self.dout[x.rows], q[x.rows], k[x.keys], v[x.keys], **x.options))
-            for x in _samples(self.problem, self.forward.dropout)
+            for x in _samples(self.forward.batch, self.forward.dropout)
         ]
 
 
-def _samples(problem: Problem, dropout: float) -> Iterator[_Sample]:
+def _samples(batch: Batch, dropout: float) -> Iterator[_Sample]:
     """Of the first and last heads: evenly spaced rows or, as dropout counts rows, the first."""
-    (batch, heads, q_len, _), (_, kv_heads, kv_len, _) = problem.q.shape, problem.k.shape
-    rows = np.unique(np.linspace(0, q_len - 1, _CHECKED_ROWS).astype(int))
-    if dropout:
-        rows = np.arange(min(q_len, max(_CHECKED_ROWS, _CHECKED_SCORES // kv_len)))
-    begin, end = (
-        x[rows, None] for x in visible_keys(q_len, kv_len, problem.causal, problem.window)
-    )
-    mask = (begin <= np.arange(kv_len)) & (np.arange(kv_len) < end)
-    for sequence, head, kv_head in (0, 0, 0), (batch - 1, heads - 1, kv_heads - 1):
+    q, k, _, causal, window, *_ = batch.problem
+    heads = q.shape[1]
+    for sequence, head, kv_head in (0, 0, 0), (len(q) - 1, heads - 1, k.shape[1] - 1):
+        q_len, kv_len = batch.lengths(sequence)
+        rows = np.unique(np.linspace(0, q_len - 1, _CHECKED_ROWS).astype(int))
+        if dropout:
+            rows = np.arange(min(q_len, max(_CHECKED_ROWS, _CHECKED_SCORES // kv_len)))
+        begin, end = (x[rows, None] for x in visible_keys(q_len, kv_len, causal, window))
+        mask = (begin <= np.arange(kv_len)) & (np.arange(kv_len) < end)
         seed = _SEED, OFFSETS_PER_HEAD * (sequence * heads + head)
         options = {"mask": mask, "dropout": dropout, "seed": seed}
-        yield _Sample((sequence, head, rows), (sequence, kv_head), options)
+        yield _Sample((sequence, head, rows), (sequence, kv_head, slice(kv_len)), options)
 
 
 def _summary(verdicts: Iterable[Verdict]) -> Record:

@@ -14,6 +14,7 @@ import numpy as np
 
 import fmha_native as fm
 from fmha_native._bench.devices import best_device, named_device
+from fmha_native._bench.table import table
 from fmha_native._check import supervisor
 from fmha_native._check.outcome import Outcome
 
@@ -21,7 +22,6 @@ from . import info
 from .hardware import driver_of
 from .info import Record
 from .progress import progress
-from .table import table
 
 _STATUSES = ("passed", "failed", "not checked")
 _FAILURES_SHOWN = 3  # of each kernel, in text

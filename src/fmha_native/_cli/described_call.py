@@ -11,10 +11,19 @@ from fmha_native._bench.devices import best_device, named_device
 from fmha_native._bench.peers import Problem
 
 from . import call_flags
+from .batch import Batch
 from .bench_passes import Backward, Forward, Record
 
 _SHAPE = ("batch", "heads", "kv_heads", "seqlen", "kv_seqlen", "head_dim", "head_dim_v")
-_OPTIONS = ("causal", "window", "dropout", "batch_invariant", "backward", "deterministic")
+_OPTIONS: tuple[str, ...] = (
+    "causal",
+    "window",
+    "dropout",
+    "batch_invariant",
+    "backward",
+    "deterministic",
+)
+_OPTIONS += ("lengths", "page_size")
 
 
 def passes_of(options: argparse.Namespace) -> tuple[Forward, Forward | Backward]:
@@ -22,7 +31,12 @@ def passes_of(options: argparse.Namespace) -> tuple[Forward, Forward | Backward]
     call_flags.complete(options)
     device = named_device(options.device, "--device") if options.device else best_device()
     dtype = options.dtype or ("float32" if device.platform == "cpu" else "float16")
-    forward = Forward(_problem(options, dtype), device, options.dropout, options.batch_invariant)
+    if options.threads:
+        if device.platform != "cpu":
+            raise ValueError(f"--threads is for the CPU, not {device.name}; add --device cpu")
+        fm.set_num_threads(options.threads)
+    batch = Batch(_problem(options, dtype), options.lengths, options.page_size)
+    forward = Forward(batch, device, options.dropout, options.batch_invariant)
     return forward, Backward(forward, options.deterministic) if options.backward else forward
 
 
@@ -43,6 +57,8 @@ def heading(report: Record) -> str:
     template: str = (
         "batch {batch}, heads {heads}/{kv_heads}, lengths {seqlen}/{kv_seqlen}, "
         "head dims {head_dim}/{head_dim_v}, {dtype}"
+        + ", keys {lengths}" * bool(report["lengths"])
+        + ", pages of {page_size}" * bool(report["page_size"])
         + ", causal" * report["causal"]
         + ", window {window}" * bool(report["window"])
         + ", dropout {dropout}" * bool(report["dropout"])
@@ -65,6 +81,7 @@ def _problem(options: argparse.Namespace, dtype: str) -> Problem:
     # They are drawn in float32, and the results and the peers' copies are about as large again.
     size = 2 * max(np.dtype(dtype).itemsize, 4) * sum(map(math.prod, shapes))
     size *= 2 if options.backward else 1
+    size += 8 * math.prod(keys[:2]) * (options.page_size or 0) * (shapes[1][3] + shapes[2][3])
     if size > memory():
         raise ValueError(
             f"this shape needs {size / 1e9:,.0f} GB, and the machine has {memory() / 1e9:,.0f}"

@@ -12,23 +12,22 @@ from typing import Any
 import numpy as np
 
 import fmha_native as fm
+from fmha_native._bench.table import table
 from fmha_native._plugins import library_paths
 
 from .hardware import AMD_ARCHS, Gpu, present_gpus
-from .table import table
 
 Record = dict[str, Any]
 _VENDORS = {"cuda": "NVIDIA", "rocm": "AMD"}
 _SERVED = {"cuda": "sm80 and newer", "rocm": ", ".join(AMD_ARCHS)}
-_WHEELS = {
-    "cuda": "fmha-native-sm90 for Hopper or fmha-native-sm80 for the rest",
-    "rocm": "the wheel for its arch, such as fmha-native-gfx942",
-}
+# What a build needs first. No wheel is published, so the advice is to build.
+_TOOLS = {"cuda": "with nvcc on PATH", "rocm": "after `python tools/amd_toolchain.py`"}
 
 
 def run(options: argparse.Namespace) -> int:
     report = gather()
-    print(json.dumps(report, indent=2) if options.json else "\n".join(_as_text(report)))
+    lines = [json.dumps(report, indent=2)] if options.json else _as_text(report, options.kernels)
+    print(*lines, sep="\n")
     return 0
 
 
@@ -78,7 +77,7 @@ def _gpu(gpu: Gpu, devices: Sequence[fm.Device], plugins: Sequence[Record]) -> R
     if used:
         reason = None
     elif gpu.arch is None:
-        reason = f"its driver does not answer; install the driver, then {_WHEELS[gpu.platform]}"
+        reason = "its driver does not answer; install the driver, and run this again"
     elif gpu.wheel is None:
         reason = f"there are no kernels for {gpu.arch}, only for {_SERVED[gpu.platform]}"
     elif wheel:
@@ -89,8 +88,7 @@ def _gpu(gpu: Gpu, devices: Sequence[fm.Device], plugins: Sequence[Record]) -> R
     return asdict(gpu) | {"used": used, "reason": reason, "install": wheel}
 
 
-def _as_text(report: Record) -> list[str]:
-    """The long list comes first, so that the devices stay on the screen."""
+def _as_text(report: Record, with_kernels: bool) -> list[str]:
     heading = "fmha-native {version}, Python {python}, NumPy {numpy}, CPU threads: {threads}"
     plugins = [
         (
@@ -101,10 +99,25 @@ def _as_text(report: Record) -> list[str]:
     ]
     return [
         heading.format(**report),
-        *["", "Kernels", *_kernel_lines(report["kernels"])],
-        *["", "Plug-ins", *(table(plugins, "<<", "  ") or ["  none installed"])],
         *["", "Devices", *_device_lines(report), *_advice(report)],
+        *["", "Plug-ins", *(table(plugins, "<<", "  ") or ["  none installed"])],
+        "",
+        "Kernels" + " (--kernels lists them)" * (not with_kernels),
+        *(_kernel_lines if with_kernels else _count_lines)(report["kernels"]),
     ]
+
+
+def _count_lines(kernels: Sequence[Record]) -> list[str]:
+    """A row for each instruction set and GPU library."""
+    groups: dict[str, list[Record]] = {}
+    for kernel in kernels:
+        groups.setdefault("{backend} {arch}".format(**kernel), []).append(kernel)
+    rows = []
+    for name, group in groups.items():
+        reasons = [kernel["unavailable"] for kernel in group if kernel["unavailable"]]
+        count = f"{len(reasons)} " * (len(reasons) < len(group))
+        rows.append((name, str(len(group)), f"{count}cannot run ({reasons[0]})" if reasons else ""))
+    return table(rows, "<><", "  ")
 
 
 def _kernel_lines(kernels: Sequence[Record]) -> list[str]:
@@ -133,7 +146,7 @@ def _device_lines(report: Record) -> list[str]:
             state = "usable" if device["usable"] else f"not usable: {device['reason']}"
             text = f"{device['description']} ({device['arch']}), {state}"
         elif any(name.startswith(device["name"]) for name, _ in rows):
-            continue  # A further library that was refused, which is listed above.
+            continue  # A further library that was refused, which is listed below.
         else:
             reason = "its plug-in was refused" if device["reason"] in refusals else device["reason"]
             absent = f"no {_VENDORS[device['platform']]} GPU was found"
@@ -144,12 +157,13 @@ def _device_lines(report: Record) -> list[str]:
 
 
 def _advice(report: Record) -> list[str]:
-    refusals = _refusals(report)
     paragraphs = []
     for gpu in report["gpus"]:
         name = gpu["description"] + (f" ({gpu['arch']})" if gpu["arch"] else "")
-        force = "--force-reinstall --no-deps " if gpu["reason"] in refusals else ""
-        command = f"\nRun: pip install {force}{gpu['install']}=={fm.__version__}"
+        command = (
+            f"\nIn a clone of the source, {_TOOLS[gpu['platform']]}, run:"
+            f"\n  FMHA_ARCHS={(gpu['install'] or '').removeprefix('fmha-native-')} pip install ."
+        )
         if not gpu["used"]:
             text = f"\n{name} is present but unused: {gpu['reason']}."
             paragraphs.append(text + (command if gpu["install"] else ""))

@@ -4,10 +4,10 @@ import argparse
 import json
 
 from fmha_native import _tuning_file
+from fmha_native._bench.table import table
 
 from .bench_passes import Record
 from .described_call import heading, passes_of, record_of
-from .table import table
 
 
 def run(options: argparse.Namespace) -> int:

@@ -26,7 +26,7 @@ def flash_attn_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """Attention over `[batch, seqlen, heads, head_dim]`, aligned bottom right.
 
     A side of -1 is unbounded, and a softcap of 0 or less is none. `return_attn_probs` gives
@@ -48,7 +48,7 @@ def flash_attn_qkvpacked_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """`flash_attn_func` for `[batch, seqlen, 3, heads, head_dim]`."""
     q, k, v = unstacked("qkv", qkv, 3, BATCH)
     return flash_attn_func(
@@ -68,7 +68,7 @@ def flash_attn_kvpacked_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """`flash_attn_func` for keys and values in `[batch, seqlen, 2, heads, head_dim]`."""
     k, v = unstacked("kv", kv, 2, BATCH)
     return flash_attn_func(
@@ -94,7 +94,7 @@ def flash_attn_varlen_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
-) -> Any:
+) -> Tensor | Any:
     """`flash_attn_func` for sequences that lie end to end, in `[total, heads, head_dim]`.
 
     With `block_table`, k and v are pools of pages, and there is no backward pass.
@@ -126,7 +126,7 @@ def flash_attn_varlen_qkvpacked_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """`flash_attn_varlen_func` for `[total, 3, heads, head_dim]`."""
     q, k, v = unstacked("qkv", qkv, 3, PACKED)
     return flash_attn_varlen_func(
@@ -150,7 +150,7 @@ def flash_attn_varlen_kvpacked_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """`flash_attn_varlen_func` for keys and values in `[total, 2, heads, head_dim]`."""
     k, v = unstacked("kv", kv, 2, PACKED)
     return flash_attn_varlen_func(
@@ -180,7 +180,7 @@ def flash_attn_with_kvcache(
     alibi_slopes: Tensor | None = None,
     num_splits: int = 0,
     return_softmax_lse: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """Writes k and v into the caches at `cache_seqlens`, then attends, without gradients.
 
     `cache_seqlens` are the lengths before the call, `cache_leftpad` included. Without `causal` or a

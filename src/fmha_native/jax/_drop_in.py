@@ -27,7 +27,7 @@ def dot_product_attention(
     local_window_size: int | tuple[int, int] | None = None,
     implementation: None = None,
     return_residual: bool = False,
-) -> Any:
+) -> jax.Array | Any:
     """As `jax.nn.dot_product_attention`, with first derivatives in reverse mode only.
 
     Arrays are [B, T, N, H], and positions are aligned top left. A row that sees no key is 0.
@@ -51,7 +51,7 @@ def dot_product_attention(
     if isinstance(scale, jax.core.Tracer):
         q, scale = (q * scale).astype(q.dtype), 1.0
     window = local_window_size
-    results = attention(
+    results: Any = attention(
         q,
         k,
         v,

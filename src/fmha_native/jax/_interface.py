@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import fmha_native as fm
+from fmha_native._keywords import hiding_unknown, refuse_unknown
 
 from . import _gradients
 from ._arguments import as_array, handler_numbers, refuse_traced, seed_halves, stand_ins
 from ._calls import Arrays, Settings, varying_as
 
+if TYPE_CHECKING:
+    from typing_extensions import Never, Unpack
+
+    from fmha_native._hints import JaxAttention
+
 _Array = Any  # JAX's or NumPy's, or a list
 
 
+@overload
+def attention(
+    q: _Array,
+    k: _Array,
+    v: _Array,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[JaxAttention],
+) -> jax.Array: ...
+@overload
+def attention(
+    q: _Array, k: _Array, v: _Array, *, return_lse: Literal[True], **options: Unpack[JaxAttention]
+) -> tuple[jax.Array, jax.Array]: ...
+@overload
+def attention(
+    q: _Array, k: _Array, v: _Array, *, return_lse: bool, **options: Unpack[JaxAttention]
+) -> jax.Array | tuple[jax.Array, jax.Array]: ...
+@hiding_unknown  # type: ignore[misc]
 def attention(
     q: _Array,
     k: _Array,
@@ -51,12 +75,19 @@ def attention(
     return_lse: bool = False,
     deterministic: bool = True,
     kernel: str | None = None,
+    **unknown: Never,
 ) -> Any:
     """`fmha_native.attention`, with gradients of q, k, v, `bias` and `sinks` through both results.
 
     Arrays may be traced, and so may `q_offset`, the scales of 8-bit arrays and `seed`, which may be
     a key of `jax.random`. `deterministic` is the backward pass's, and `kernel` the forward pass's.
+    It returns an array, or `(out, lse)`. While tracing it raises as `fmha_native.attention` does.
+
+    >>> q = jnp.ones((2, 8, 100, 64))
+    >>> dq = jax.grad(lambda q: attention(q, q, q, causal=True).sum())(q)
     """
+    if unknown:
+        refuse_unknown(attention, unknown)
     optional = {
         "mask": mask, "key_ranges": key_ranges, "bias": bias, "alibi_slopes": alibi_slopes,
         "sinks": sinks, "q_eff_lens": q_eff_lens, "kv_eff_lens": kv_eff_lens,
@@ -78,8 +109,9 @@ def attention(
         (optional if isinstance(x, jax.Array | list | tuple) or np.ndim(x) else options)[name] = x
     given = {"q": q, "k": k, "v": v} | {name: x for name, x in optional.items() if x is not None}
     arrays = {name: as_array(name, x) for name, x in given.items()}
-    if "q_offset" in arrays and not arrays["q_offset"].ndim:
-        arrays["q_offset"] = jnp.full(_sequences(arrays), arrays["q_offset"])
+    for name in "q_offset", "q_eff_lens", "kv_eff_lens":
+        if name in arrays and not arrays[name].ndim:
+            arrays[name] = jnp.full(_sequences(arrays), arrays[name])
 
     refuse_traced(options | {"deterministic": deterministic})
     if deterministic not in (True, False):

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import Array, as_bhsd, delivered
 from ._scores import Arithmetic, Place, sequences, sinks_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from fmha_native._hints import Attention
 
 
 class Result(NamedTuple):
@@ -18,7 +23,37 @@ class Result(NamedTuple):
     sequences: list[Place]
 
 
+@overload
 def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    out: Array | None = None,
+    return_lse: Literal[False] = False,
+    **options: Unpack[Attention],
+) -> Array: ...
+@overload
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    out: Array | None = None,
+    return_lse: Literal[True],
+    **options: Unpack[Attention],
+) -> tuple[Array, Array]: ...
+@overload
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    *,
+    out: Array | None = None,
+    return_lse: bool,
+    **options: Unpack[Attention],
+) -> Array | tuple[Array, Array]: ...
+def attention(  # type: ignore[misc]
     q: ArrayLike,
     k: ArrayLike,
     v: ArrayLike,

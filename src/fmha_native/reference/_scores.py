@@ -163,7 +163,9 @@ def _span(
     batch, start, end = b, 0, positions
     if starts is not None:
         batch, start, end = 0, int(np.asarray(starts)[b]), int(np.asarray(starts)[b + 1])
-    return batch, start, end - start if lengths is None else int(np.asarray(lengths)[b])
+    if lengths is None:
+        return batch, start, end - start
+    return batch, start, int(np.asarray(lengths)[b if np.ndim(lengths) else ()])
 
 
 def _of_sequence(

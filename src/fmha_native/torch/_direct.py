@@ -40,7 +40,7 @@ def attend_directly(
             return None
         out = None if q.is_contiguous() else empty_in_order_of(q, (batch, heads, rows, v.size(3)))
         if not (q.requires_grad or k.requires_grad or v.requires_grad) or not _records():
-            return fm.attention(  # type: ignore[no-any-return]
+            return fm.attention(
                 q, k, v, mask=mask, bias=bias, causal=causal, scale=scale, align="top_left", out=out
             )
 

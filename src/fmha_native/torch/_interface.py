@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import torch
 from torch import Tensor
+
+from fmha_native._keywords import hiding_unknown, refuse_unknown
 
 from . import _append, _merge  # noqa: F401 (they define their operators)
 from ._append_call import Append
@@ -24,10 +26,33 @@ from ._kernels import Call
 from ._library import SHORTCUTS
 from ._operator import refuse_lost_tangents
 
+if TYPE_CHECKING:
+    from typing_extensions import Never, Unpack
+
+    from fmha_native._hints import TorchAttention
+
 _Array = Any  # a tensor, or a list or NumPy array
 _Layout = Literal["bhsd", "bshd"]
 
 
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    return_lse: Literal[False] = False,
+    **options: Unpack[TorchAttention],
+) -> Tensor: ...
+@overload
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **options: Unpack[TorchAttention]
+) -> tuple[Tensor, Tensor]: ...
+@overload
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **options: Unpack[TorchAttention]
+) -> Tensor | tuple[Tensor, Tensor]: ...
+@hiding_unknown  # type: ignore[misc]
 def attention(
     q: Tensor,
     k: Tensor,
@@ -62,11 +87,19 @@ def attention(
     return_lse: bool = False,
     device: str | None = None,
     kernel: str | None = None,
+    **unknown: Never,
 ) -> Any:
     """`fmha_native.attention`, with gradients of q, k, v, `bias` and `sinks` through both results.
 
     Without a `seed`, dropout draws one from torch's generator. `kernel` is the forward pass's.
+    It returns a tensor, or `(out, lse)`. It raises what `fmha_native.attention` does, and
+    NotImplementedError if any other tensor needs a gradient.
+
+    >>> q = torch.ones(2, 8, 100, 64, requires_grad=True)
+    >>> attention(q, q, q, causal=True).sum().backward()
     """
+    if unknown:
+        refuse_unknown(attention, unknown)
     if not (out_dtype is None or isinstance(out_dtype, torch.dtype)):
         raise TypeError(f"out_dtype is {out_dtype!r}; expected a torch.dtype")
     left, right = pair("window", window, "(left, right): for the last W keys write (W - 1, 0)")
@@ -135,6 +168,7 @@ def merge(
     return refuse_lost_tangents(out), refuse_lost_tangents(lse)
 
 
+@hiding_unknown
 def append(
     k_cache: Tensor,
     v_cache: Tensor | None,
@@ -154,12 +188,15 @@ def append(
     layout: _Layout = "bhsd",
     device: str | None = None,
     kernel: str | None = None,
+    **unknown: Never,
 ) -> Tensor | None:
     """`fmha_native.append`: writes the caches in place, and returns the rotated q if there is one.
 
     Gradients pass as through an indexed assignment. To record them takes copies of the caches, so
     serve under `torch.no_grad()`.
     """
+    if unknown:
+        refuse_unknown(append, unknown)
     for name, tensor in ("k_cache", k_cache), ("v_cache", v_cache), ("k", k), ("v", v), ("q", q):
         if tensor is not None or name in ("k_cache", "k"):
             check_tensor(name, tensor)  # type: ignore[arg-type]

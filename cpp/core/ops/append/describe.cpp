@@ -130,8 +130,10 @@ void describe(const Arguments& arguments, Description& description) {
   const Options& options = arguments.options<Options>();
   Problem& problem = description.problem;
   fmha_append& p = problem.append;
-  describe_arrays(arguments, options.layout, problem);
-  describe_sequences(arguments, options, problem);
+  check_shapes(arguments, Row::k, Row::seqstart, options.layout, [&] {
+    describe_arrays(arguments, options.layout, problem);
+    describe_sequences(arguments, options, problem);
+  });
   describe_rotation(arguments, options, p);
   p.common_k_scale =
       describe_cache_scale(arguments, Row::k_scale, options.k_scale, Row::k_cache, problem);

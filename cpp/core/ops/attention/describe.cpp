@@ -266,13 +266,15 @@ void describe_arguments(const Arguments& arguments, Problem& problem) {
   const Options& options = arguments.options<Options>();
   fmha_attention& a = problem.attention;
   check_dtypes(arguments);
-  a.q = heads_tensor(arguments, Row::q, options.layout);
-  a.k = heads_tensor(arguments, Row::k, options.layout);
-  a.v = heads_tensor(arguments, Row::v, options.layout);
-  check_inputs_agree(arguments, options, a);
-  describe_sequences(arguments, a);
   a.mask_block = mask_block_of(arguments, options);
-  describe_score_terms(arguments, a);
+  check_shapes(arguments, Row::q, Row::seqstart_q, options.layout, [&] {
+    a.q = heads_tensor(arguments, Row::q, options.layout);
+    a.k = heads_tensor(arguments, Row::k, options.layout);
+    a.v = heads_tensor(arguments, Row::v, options.layout);
+    check_inputs_agree(arguments, options, a);
+    describe_sequences(arguments, a);
+    describe_score_terms(arguments, a);
+  });
   describe_scalars(options, describe_scales(arguments, options, problem), a);
   describe_positions(options, a);
   describe_dropout(arguments, options, problem);

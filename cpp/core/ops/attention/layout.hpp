@@ -17,6 +17,25 @@ constexpr AxisMap heads_axes(int ndim, Layout layout) {
   return {{ndim - 4, ndim - 2, ndim - 3, ndim - 1}};
 }
 
+// Runs checks on shapes. Unless an array is packed, three axes are often meant as a batch of
+// sequences, so a failure then says how they were read.
+template <class Checks>
+void check_shapes(const Arguments& arguments, int row, int starts_row, Layout layout,
+                  const Checks& checks) {
+  try {
+    checks();
+  } catch (const Error& error) {
+    const bool may_be_misread = arguments[row].ndim == 3 && !arguments.has(starts_row);
+    if (!may_be_misread || !std::strstr(error.what(), " has shape ")) throw;
+    const std::string name = arguments.name(row);
+    const bool is_bshd = layout == Layout::bshd;
+    fail(error.kind, error.what(), ". A 3-D ", name, " is one sequence, ",
+         is_bshd ? "[S, H, D]" : "[H, S, D]", ". For [B, S, D], give each array an axis of heads: ",
+         name, is_bshd ? "[:, :, None]" : "[:, None]", " for one head, or ", name,
+         ".reshape(B, S, H, -1) with layout='bshd'");
+  }
+}
+
 // Throws unless the array has a rank and sizes that kernels take.
 inline fmha_tensor heads_tensor(const Arguments& arguments, int number, Layout layout) {
   const Array& array = arguments[number];

@@ -1,29 +1,106 @@
-from typing import Any, Literal, SupportsFloat, SupportsIndex
+from typing import Protocol, overload, type_check_only
 
-from fmha_native._binding.functions import operation
-from fmha_native._records import Device
+from typing_extensions import Unpack
 
-_Array = Any
+from fmha_native._binding.plans import Plan
+from fmha_native._hints import Append, Array, Numpy, Own
+from fmha_native._records import Explanation, Timing
 
-@operation
-def append(
-    k_cache: _Array,
-    v_cache: _Array | None,
-    k: _Array,
-    v: _Array | None,
-    *,
-    at: SupportsIndex | _Array,
-    q: _Array | None = None,
-    rotary: tuple[_Array, _Array] | None = None,
-    interleaved: bool = False,
-    positions: _Array | None = None,
-    seqstart: _Array | None = None,
-    page_table: _Array | None = None,
-    k_scale: SupportsFloat | _Array | None = None,
-    v_scale: SupportsFloat | _Array | None = None,
-    write_scales: bool = False,
-    layout: Literal["bhsd", "bshd"] = "bhsd",
-    device: str | Device | None = None,
-    kernel: str | None = None,
-    stream: object = None,
-) -> Any: ...
+@type_check_only
+class _Append(Protocol):
+    @overload
+    def __call__(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: None = None,
+        **options: Unpack[Append],
+    ) -> None: ...
+    @overload
+    def __call__(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: Own,
+        **options: Unpack[Append],
+    ) -> Own: ...
+    @overload
+    def __call__(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: Array,
+        **options: Unpack[Append],
+    ) -> Numpy: ...
+    @overload
+    def plan(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: None = None,
+        **options: Unpack[Append],
+    ) -> Plan[None]: ...
+    @overload
+    def plan(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: Own,
+        **options: Unpack[Append],
+    ) -> Plan[Own]: ...
+    @overload
+    def plan(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: Array,
+        **options: Unpack[Append],
+    ) -> Plan[Numpy]: ...
+    def explain(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: Array | None = None,
+        **options: Unpack[Append],
+    ) -> Explanation: ...
+    def tune(
+        self,
+        k_cache: Array,
+        v_cache: Array | None,
+        k: Array,
+        v: Array | None,
+        *,
+        at: Array,
+        q: Array | None = None,
+        **options: Unpack[Append],
+    ) -> list[Timing]: ...
+
+append: _Append

@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 from libcpp.optional cimport optional
 
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
-from fmha_native._binding.functions cimport finish
-from fmha_native._binding.invocation cimport Function, Invocation, begin
+from fmha_native._binding.functions cimport begin_call, finish
+from fmha_native._binding.invocation cimport Function, Invocation
 from fmha_native._binding.ops.layout cimport Layout, layout_option
 from fmha_native._binding.ops.numbers cimport read_position, read_scale
 from fmha_native._binding.options cimport flag_option, read_request
@@ -34,11 +34,11 @@ def append(Function function):
     def append(
         k_cache, v_cache, k, v, *, at, q=None, rotary=None, interleaved=False, positions=None,
         seqstart=None, page_table=None, k_scale=None, v_scale=None, write_scales=False,
-        layout="bhsd", device=None, kernel=None, stream=None,
+        layout="bhsd", device=None, kernel=None, stream=None, **unknown,
     ):
         """Rotates and narrows new keys and values, and writes them into caches in place.
 
-        Returns the rotated q, or None without one. It runs where the caches lie.
+        It runs where the caches lie.
 
         Parameters
         ----------
@@ -66,8 +66,25 @@ def append(Function function):
             Fills in the scale of each new token and head, from its largest magnitude.
         layout, device, kernel, stream
             As for `attention`.
+
+        Returns
+        -------
+        The rotated q, or None without one.
+
+        Raises
+        ------
+        TypeError, ValueError, UnsupportedError, DeviceError, MemoryError
+            As `attention` does. Going past a cache's end is a ValueError, unless `at` is on a GPU.
+
+        Examples
+        --------
+        >>> k_cache, v_cache = np.zeros((2, 1, 2, 100, 64), np.float16)
+        >>> k = v = np.ones((1, 2, 3, 64), np.float32)
+        >>> fm.append(k_cache, v_cache, k, v, at=1)
+        >>> k_cache[0, 0, :5, 0].tolist()
+        [0.0, 1.0, 1.0, 1.0, 0.0]
         """
-        cdef Invocation call = begin(function, stream)
+        cdef Invocation call = begin_call(function, stream, unknown)
         cdef Options* options = &call.cpp.arguments.add_options[Options]()
         options.interleaved = flag_option("interleaved", interleaved)
         options.write_scales = flag_option("write_scales", write_scales)

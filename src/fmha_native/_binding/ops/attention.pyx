@@ -3,8 +3,8 @@
 from cpython.ref cimport PyObject
 
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
-from fmha_native._binding.functions cimport finish
-from fmha_native._binding.invocation cimport Function, Invocation, begin
+from fmha_native._binding.functions cimport begin_call, finish
+from fmha_native._binding.invocation cimport Function, Invocation
 from fmha_native._binding.ops.attention_options cimport Options, read_options
 from fmha_native._binding.options cimport flag_option, read_request
 
@@ -19,7 +19,7 @@ def attention(Function function):
         sinks=None, q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None,
         max_seqlen_q=None, page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None,
         v_scale=None, layout="bhsd", out_dtype=None, batch_invariant=False, out=None,
-        return_lse=False, device=None, kernel=None, stream=None,
+        return_lse=False, device=None, kernel=None, stream=None, **unknown,
     ):
         """Returns softmax(scale * q @ k.T) @ v, without ever holding the matrix of scores.
 
@@ -51,7 +51,7 @@ def attention(Function function):
             Replaces each scaled score s with softcap * tanh(s / softcap).
         sinks : [Hq]
             Logits that join each row's denominator and carry no value.
-        q_eff_lens, kv_eff_lens : [B]
+        q_eff_lens, kv_eff_lens : int or [B]
             Only that many leading positions of each sequence count.
         seqstart_q, seqstart_k : [B + 1]
             Where each sequence starts, in arrays that pack them along the sequence axis.
@@ -78,8 +78,31 @@ def attention(Function function):
         kernel : a name from `kernels()`
             A named device or kernel runs or raises; it never falls back.
         stream : a GPU stream or its handle, default the array library's current one
+
+        Returns
+        -------
+        out : array [B, Hq, Sq, Dv]
+            In q's layout, and of q's kind: NumPy, torch, CuPy or JAX.
+        lse : array [B, Hq, Sq]
+            Only with `return_lse`. It is float32, or float64 for float64.
+
+        Raises
+        ------
+        TypeError, ValueError
+            For a wrong dtype or keyword, or a wrong shape or value. Nothing has been written.
+        UnsupportedError
+            If the named kernel, or every kernel on the device, declines the call.
+        DeviceError, MemoryError
+            If the GPU is absent or fails, or there is no room.
+
+        Examples
+        --------
+        >>> q = np.ones((2, 8, 100, 64), np.float32)
+        >>> k = v = np.ones((2, 2, 300, 64), np.float32)
+        >>> fm.attention(q, k, v, causal=True, kv_eff_lens=[300, 120]).shape
+        (2, 8, 100, 64)
         """
-        cdef Invocation call = begin(function, stream)
+        cdef Invocation call = begin_call(function, stream, unknown)
         cdef Options* options = &call.cpp.arguments.add_options[Options]()
         options.return_lse = flag_option("return_lse", return_lse)
         read_request(call, device, kernel)
@@ -97,18 +120,38 @@ def attention(Function function):
 
 
 def explain(q, k, v, **options):
-    """Says what `attention` would do with these arguments and why, without doing it."""
+    """Says what `attention` would do with these arguments and why, without doing it.
+
+    Returns an `Explanation`, and raises what `attention` would.
+
+    >>> q = np.ones((8, 100, 64), np.float32)
+    >>> fm.explain(q, q, q, device="cpu").kernel.platform
+    'cpu'
+    """
     return attention.explain(q, k, v, **options)
 
 
 def plan(q, k, v, **options):
-    """Checks `attention`'s arguments and chooses its kernel once, for many calls."""
+    """Checks `attention`'s arguments and chooses its kernel once, for many calls.
+
+    Returns a `Plan`, to call with arrays like these, and raises what `attention` would.
+
+    >>> q, cache = np.ones((8, 1, 64), np.float32), np.ones((8, 100, 64), np.float32)
+    >>> step = fm.plan(q, cache, cache, kv_eff_lens=1)
+    >>> step(q, cache, cache, kv_eff_lens=57).shape
+    (8, 1, 64)
+    """
     return attention.plan(q, k, v, **options)
 
 
 def tune(q, k, v, **options):
-    """Times every kernel that accepts this call of `attention`, and returns the fastest first.
+    """Times every kernel that accepts this call of `attention`, and keeps their order.
 
     Later calls of the same class on this model of device, in any process, get the fastest.
+    Returns a `Timing` for each, the fastest first. Raises what `attention` would, and OSError if
+    the tuning file cannot be written.
+
+    >>> q = np.ones((8, 100, 64), np.float32)
+    >>> kernel, seconds = fm.tune(q, q, q, device="cpu")[0]
     """
     return attention.tune(q, k, v, **options)

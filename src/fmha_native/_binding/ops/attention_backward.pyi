@@ -1,50 +1,133 @@
-from collections.abc import Iterable, Mapping
-from typing import Literal, SupportsFloat, SupportsIndex
+from collections.abc import Iterable
+from typing import Protocol, overload, type_check_only
 
-from fmha_native._binding.functions import operation
-from fmha_native._binding.ops.attention import _Array, _Seed, _Window
-from fmha_native._records import Device, Gradients
+from typing_extensions import Unpack
 
-@operation
-def attention_backward(
-    dout: _Array,
-    q: _Array,
-    k: _Array,
-    v: _Array,
-    out: _Array,
-    lse: _Array,
-    *,
-    dlse: _Array | None = None,
-    wrt: Iterable[str] = ("q", "k", "v"),
-    into: Mapping[str, _Array] | None = None,
-    deterministic: bool = True,
-    scale: SupportsFloat | None = None,
-    causal: bool = False,
-    window: _Window | None = None,
-    align: Literal["bottom_right", "top_left"] = "bottom_right",
-    q_offset: SupportsIndex | _Array | None = None,
-    mask: _Array | None = None,
-    mask_block: tuple[int, int] | None = None,
-    key_ranges: _Array | None = None,
-    bias: _Array | None = None,
-    alibi_slopes: _Array | None = None,
-    softcap: SupportsFloat | None = None,
-    sinks: _Array | None = None,
-    q_eff_lens: _Array | None = None,
-    kv_eff_lens: _Array | None = None,
-    seqstart_q: _Array | None = None,
-    seqstart_k: _Array | None = None,
-    max_seqlen_q: SupportsIndex | None = None,
-    page_table: _Array | None = None,
-    dropout: SupportsFloat = 0.0,
-    seed: _Seed | None = None,
-    q_scale: SupportsFloat | _Array | None = None,
-    k_scale: SupportsFloat | _Array | None = None,
-    v_scale: SupportsFloat | _Array | None = None,
-    layout: Literal["bhsd", "bshd"] = "bhsd",
-    out_dtype: object = None,
-    batch_invariant: bool = False,
-    device: str | Device | None = None,
-    kernel: str | None = None,
-    stream: object = None,
-) -> Gradients: ...
+from fmha_native._binding.plans import Plan
+from fmha_native._hints import Array, Backward, Numpy, Own
+from fmha_native._records import Explanation, Gradients, Timing
+
+@type_check_only
+class _Backward(Protocol):
+    @overload
+    def __call__(
+        self,
+        dout: Array,
+        q: Own,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        **options: Unpack[Backward],
+    ) -> Gradients[Own, None]: ...
+    @overload
+    def __call__(
+        self,
+        dout: Array,
+        q: Own,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        *,
+        wrt: Iterable[str],
+        **options: Unpack[Backward],
+    ) -> Gradients[Own | None, Own | None]: ...
+    @overload
+    def __call__(
+        self,
+        dout: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        **options: Unpack[Backward],
+    ) -> Gradients[Numpy, None]: ...
+    @overload
+    def __call__(
+        self,
+        dout: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        *,
+        wrt: Iterable[str],
+        **options: Unpack[Backward],
+    ) -> Gradients[Numpy | None, Numpy | None]: ...
+    @overload
+    def plan(
+        self,
+        dout: Array,
+        q: Own,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        **options: Unpack[Backward],
+    ) -> Plan[Gradients[Own, None]]: ...
+    @overload
+    def plan(
+        self,
+        dout: Array,
+        q: Own,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        *,
+        wrt: Iterable[str],
+        **options: Unpack[Backward],
+    ) -> Plan[Gradients[Own | None, Own | None]]: ...
+    @overload
+    def plan(
+        self,
+        dout: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        **options: Unpack[Backward],
+    ) -> Plan[Gradients[Numpy, None]]: ...
+    @overload
+    def plan(
+        self,
+        dout: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        *,
+        wrt: Iterable[str],
+        **options: Unpack[Backward],
+    ) -> Plan[Gradients[Numpy | None, Numpy | None]]: ...
+    def explain(
+        self,
+        dout: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        *,
+        wrt: Iterable[str] = ...,
+        **options: Unpack[Backward],
+    ) -> Explanation: ...
+    def tune(
+        self,
+        dout: Array,
+        q: Array,
+        k: Array,
+        v: Array,
+        out: Array,
+        lse: Array,
+        *,
+        wrt: Iterable[str] = ...,
+        **options: Unpack[Backward],
+    ) -> list[Timing]: ...
+
+attention_backward: _Backward

@@ -4,8 +4,8 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport uint32_t
 
 from fmha_native._binding.arrays cimport read_inputs, read_keyword
-from fmha_native._binding.functions cimport finish
-from fmha_native._binding.invocation cimport Function, Invocation, begin
+from fmha_native._binding.functions cimport begin_call, finish
+from fmha_native._binding.invocation cimport Function, Invocation
 from fmha_native._binding.ops.attention_options cimport Options as ForwardOptions, read_options
 from fmha_native._binding.options cimport flag_option, read_request
 
@@ -31,12 +31,9 @@ def attention_backward(Function function):
         sinks=None, q_eff_lens=None, kv_eff_lens=None, seqstart_q=None, seqstart_k=None,
         max_seqlen_q=None, page_table=None, dropout=0.0, seed=None, q_scale=None, k_scale=None,
         v_scale=None, layout="bhsd", out_dtype=None, batch_invariant=False, device=None,
-        kernel=None, stream=None,
+        kernel=None, stream=None, **unknown,
     ):
-        """Returns `Gradients(q, k, v, bias, sinks)` for one call of `attention`, in linear memory.
-
-        Each has its argument's shape and dtype, and is of q's kind. It is summed over grouped
-        heads and broadcast axes, and is 0 for padding and for keys that no row sees.
+        """Computes the gradients of one call of `attention`, in linear memory.
 
         Parameters
         ----------
@@ -57,8 +54,26 @@ def attention_backward(Function function):
             8-bit arrays.
         device, kernel, stream
             As for `attention`.
+
+        Returns
+        -------
+        Gradients(q, k, v, bias, sinks)
+            Each has its argument's shape and dtype, and is of q's kind. It is summed over grouped
+            heads and broadcast axes, and is 0 for padding and for keys that no row sees.
+
+        Raises
+        ------
+        TypeError, ValueError, UnsupportedError, DeviceError, MemoryError
+            As `attention` does.
+
+        Examples
+        --------
+        >>> dout = q = k = v = np.ones((2, 8, 100, 64), np.float32)
+        >>> out, lse = fm.attention(q, k, v, causal=True, return_lse=True)
+        >>> fm.attention_backward(dout, q, k, v, out, lse, causal=True).k.shape
+        (2, 8, 100, 64)
         """
-        cdef Invocation call = begin(function, stream)
+        cdef Invocation call = begin_call(function, stream, unknown)
         cdef Options* options = &call.cpp.arguments.add_options[Options]()
         options.wanted = fields_named(wrt) << function.signature.first_result()
         options.deterministic = flag_option("deterministic", deterministic)

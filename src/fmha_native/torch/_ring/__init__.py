@@ -23,7 +23,7 @@ def ring_attention(
     group: dist.ProcessGroup | None = None,
     order: Literal["contiguous", "zigzag"] = "contiguous",
     **options: Any,
-) -> Any:
+) -> Tensor | Any:
     """This rank's slice of attention over the whole sequence. Every rank of `group` must call it.
 
     Rank r of n holds the r-th of n equal slices. With `order="zigzag"`, which balances causal work,

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 import fmha_native as fm
+from fmha_native._keywords import advice_on
 
 from .._arguments import integer, number, optional_array, pair, seed_array
 from .._attend import drawn_seed, require_one_dtype
@@ -29,7 +30,8 @@ def checked_ring(
 ) -> tuple[Ring, Tensor | None]:
     """And the sinks. It finds every error that one rank alone could meet later."""
     if unknown := given.keys() - _DEFAULTS.keys():
-        raise TypeError(f"ring_attention takes no {min(unknown)}; it takes {', '.join(_DEFAULTS)}")
+        advice = advice_on(min(unknown), _DEFAULTS) or f"; it takes {', '.join(_DEFAULTS)}"
+        raise TypeError(f"ring_attention takes no {min(unknown)}{advice}")
     options = _DEFAULTS | given
     sinks, seed = optional_array(options["sinks"]), seed_array(options["seed"])
     shared = {x: number(x, options[x]) for x in ("scale", "softcap", "dropout")}
