@@ -7,11 +7,18 @@ import argparse
 import math
 
 import numpy as np
-from checkpoint import Checkpoint
+from checkpoint import Checkpoint, refusing
 
 import fmha_native as fm
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+IMPLEMENTED = {
+    "model_type": ["bert"],
+    "hidden_act": ["gelu"],
+    "position_embedding_type": ["absolute"],
+    "is_decoder": [False],
+    "quantization_config": [None],
+}
 SENTENCES = [
     "The cat sleeps.",
     "A kitten is taking a long nap on the windowsill, in the afternoon sun.",
@@ -61,7 +68,8 @@ def main(argv=None):
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
     args = parser.parse_args(argv)
-    embeddings = embed(Checkpoint(args.model), args.sentences)
+    with refusing(args.model):
+        embeddings = embed(Checkpoint(args.model, IMPLEMENTED), args.sentences)
     for sentence, similarities in zip(args.sentences, embeddings @ embeddings.T, strict=True):
         print(*(f"{similarity:5.2f}" for similarity in similarities), sentence)
 

@@ -7,11 +7,19 @@ import argparse
 import math
 
 import numpy as np
-from checkpoint import Checkpoint
+from checkpoint import Checkpoint, refusing
 
 import fmha_native as fm
 
 MODEL = "distilbert/distilgpt2"
+IMPLEMENTED = {
+    "model_type": ["gpt2"],
+    "activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
+    "scale_attn_weights": [True],
+    "scale_attn_by_inverse_layer_idx": [False],
+    "tie_word_embeddings": [True],
+    "quantization_config": [None],
+}
 PROMPTS = ["The best way to learn a language is", "In 1969,"]
 
 
@@ -75,8 +83,10 @@ def main(argv=None):
     parser.add_argument("--tokens", type=int, default=20, help="how many to add")
     parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
     args = parser.parse_args(argv)
-    model = Checkpoint(args.model)
-    for prompt, ids in zip(args.prompts, generate(model, args.prompts, args.tokens), strict=True):
+    with refusing(args.model):
+        model = Checkpoint(args.model, IMPLEMENTED)
+        generated = generate(model, args.prompts, args.tokens)
+    for prompt, ids in zip(args.prompts, generated, strict=True):
         print(repr(prompt + model.tokenizer.decode(ids)))
 
 

@@ -1,12 +1,10 @@
 """A Llama model in NumPy, over packed tokens. It leaves rotary and attention to its caller."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes  # noqa: F401 (NumPy knows bfloat16 only once this is imported)
 import numpy as np
+from checkpoint import Implemented, Weights, read_config
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
@@ -14,7 +12,7 @@ Floats = NDArray[np.float32]
 # Takes the layer's number, then q, k and v before rotary, each [tokens, heads, channels].
 Attend = Callable[[int, Floats, Floats, Floats], Floats]
 
-IMPLEMENTED: dict[str, list[object]] = {
+IMPLEMENTED: Implemented = {
     "model_type": ["llama"],
     "hidden_act": ["silu"],
     "attention_bias": [False],
@@ -26,26 +24,14 @@ IMPLEMENTED: dict[str, list[object]] = {
 }
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    """The settings, with rotary's at the top level: transformers 4 and 5 nest them differently."""
-    config: dict[str, Any] = json.loads((folder / "config.json").read_bytes())
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    config = {"rope_theta": 10000.0, "rope_type": rope.get("type", "default")} | config | rope
-    for name, values in IMPLEMENTED.items():
-        if config.get(name, values[0]) not in values:
-            expected = " or ".join(map(repr, values))
-            raise ValueError(f"the model's {name} is {config[name]!r}; expected {expected}")
-    return config
-
-
 def read_weights(folder: Path) -> dict[str, Floats]:
     """Widened once, which is exact, since NumPy has no fast product in bfloat16."""
     files = sorted(folder.glob("model-*.safetensors")) or [folder / "model.safetensors"]
-    return {
-        name.removeprefix("model.").removesuffix(".weight"): array.astype(np.float32)
+    return Weights(
+        (name.removeprefix("model.").removesuffix(".weight"), array.astype(np.float32))
         for file in files
         for name, array in load_file(file).items()
-    }
+    )
 
 
 def silu(x: Floats) -> Floats:
@@ -55,7 +41,7 @@ def silu(x: Floats) -> Floats:
 
 class Llama:
     def __init__(self, folder: Path) -> None:
-        self.config = config = read_config(folder)
+        self.config = config = read_config(folder, IMPLEMENTED)
         self.weights = read_weights(folder)
         if config.get("tie_word_embeddings"):
             self.weights.setdefault("lm_head", self.weights["embed_tokens"])

@@ -9,11 +9,10 @@ import math
 from pathlib import Path
 
 import numpy as np
-from checkpoint import load_tokenizer, locate
+from checkpoint import load_tokenizer, locate, read_config, refusing
 from engine import Engine
-from llama import Llama
+from llama import IMPLEMENTED, Llama
 from paged_cache import DTYPES, Chunk, PagedCache
-from safetensors import SafetensorError
 
 import fmha_native as fm
 
@@ -61,8 +60,10 @@ def positive(text: str) -> int:
 
 def serve(args: argparse.Namespace) -> None:
     text = read_text(args.perplexity) if args.perplexity else None
-    folder = locate(args.model)
-    model, tokenizer = Llama(folder), load_tokenizer(folder, None)
+    with refusing(args.model):
+        read_config(args.model, IMPLEMENTED)
+        folder = locate(args.model)
+        model, tokenizer = Llama(folder), load_tokenizer(folder, None)
     cache = PagedCache(model, args.cache_dtype, args.pages, args.page_size, args.device)
     engine = Engine(model, cache, args.step_tokens)
     if text is not None:
@@ -97,8 +98,6 @@ def main(argv: list[str] | None = None) -> None:
         serve(args)
     except (ValueError, OSError, MemoryError, fm.DeviceError, fm.UnsupportedError) as error:
         raise SystemExit(f"error: {error}") from None
-    except SafetensorError as error:
-        raise SystemExit(f"error: the weights of {args.model} cannot be read: {error}") from None
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def test_default_manifest_covers_every_dtype_head_dim_and_option(tmp_path, arch)
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
 def test_the_first_release_s_default_kernels_are_still_built(tmp_path, arch):
-    released = ROOT / "tests/manifests/first_release/default_ck.toml"
+    released = ROOT / "tests/first_release/manifests/default_ck.toml"
     generate(tmp_path / "then", arch, "--manifest", released)
     generate(tmp_path / "now", arch)
     assert len(names(tmp_path / "then")) > 40

@@ -20,7 +20,7 @@ SMALL = "bench --device cpu --rounds 1 --batch 2 --heads 4 --seqlen 20 --head-di
 
 @pytest.fixture(autouse=True)
 def _only_numpy_as_peer(monkeypatch):
-    monkeypatch.setattr(bench, "cpu_peers", lambda problems: [numpy_peer(problems)])
+    monkeypatch.setattr(bench, "cpu_peers", lambda problems, _: [numpy_peer(problems)])
 
 
 @pytest.fixture
@@ -44,6 +44,56 @@ def test_every_accepting_kernel_and_peer_is_timed_and_checked(report):
         assert 0 < result["error"] < 1e-5
         operations = 2 * (16 + 8) * 2 * 4 * 20 * 5
         assert result["tflops"] * 1e12 * result["seconds"] == pytest.approx(operations)
+
+
+@pytest.mark.parametrize("more", ["", "--page-size 7", "--backward", "--dropout 0.5"])
+def test_lengths(report, more):
+    found = report(f"--lengths 33,5 --causal {more}")
+    assert (found["lengths"], found["kv_seqlen"]) == ([33, 5], 33)
+    pairs = sum(range(14, 34)) + sum(range(1, 6))
+    for result in found["results"]:
+        assert result["accurate"] or (result["kind"] == "peer" and "dropout" in more)
+        operations = 4 * 16 * 4 * pairs * (2.5 if "back" in more else 1)
+        assert result["tflops"] * 1e12 * result["seconds"] == pytest.approx(operations)
+
+
+def test_pages_and_lengths_reach_the_call(report, monkeypatch):
+    calls, attention = [], fm.attention
+    monkeypatch.setattr(
+        fm, "attention", lambda *x, **y: (calls.append((x, y)), attention(*x, **y))[1]
+    )
+    report("--lengths 33,5 --page-size 16 --no-peers --kernel *base*512x*")
+    (_, k, _), options = calls[-1]
+    assert (k.shape, options["page_table"].shape) == ((6, 4, 16, 16), (2, 3))
+    assert [options[x].tolist() for x in ("q_eff_lens", "kv_eff_lens")] == [[20, 5], [33, 5]]
+
+
+def test_threads_reach_the_peers_too():
+    code = f"""
+import sys, fmha_native._cli as cli
+cli.main("{SMALL} --kernel *base*512x* --threads 3".split())
+assert "torch" not in sys.modules or sys.modules["torch"].get_num_threads() == 3
+"""
+    text = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "threads: 3" in text
+    assert ("numpy float32" in text) == bool(find_spec("threadpoolctl"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--lengths 3,4,5", "--batch is 2, but --lengths has 3 sequences"),
+        ("--lengths 3,40 --kv-seqlen 39", "--kv-seqlen is 39, but --lengths has 40 keys"),
+        ("--lengths 3,,4", "expected a number from 1"),
+        ("--page-size 16 --backward", "pages have no backward pass"),
+        ("--page-size 2000000000", "this shape needs"),
+        ("--threads 0", "expected a number from 1 to 1024"),
+    ],
+)
+def test_flags_that_do_not_fit(capsys, flags, words):
+    with pytest.raises(SystemExit, match="2"):
+        main(f"{SMALL} {flags}".split())
+    assert words in capsys.readouterr().err
 
 
 def test_the_table_and_the_progress_bar(capsys, monkeypatch):
@@ -120,7 +170,7 @@ def test_a_wrong_backward_kernel_fails_the_run(capsys, monkeypatch, fault):
 
 
 def test_a_failing_peer_is_named_and_skipped(report, monkeypatch):
-    monkeypatch.setattr(bench, "cpu_peers", lambda _: [Peer("broken", int, lambda: 1 / 0)])
+    monkeypatch.setattr(bench, "cpu_peers", lambda *_: [Peer("broken", int, lambda: 1 / 0)])
     assert report()["skipped"] == ["broken: ZeroDivisionError: division by zero"]
 
 
@@ -134,7 +184,7 @@ def test_peers_are_skipped_when_a_row_sees_no_key(report):
     ("arguments", "message"),
     [
         ("benchmark", "invalid choice: 'benchmark'"),
-        ("info --kernels", "unrecognized arguments: --kernels"),
+        ("info --devices", "unrecognized arguments: --devices"),
         ("bench --seqlen", "--seqlen: expected one argument"),
         ("bench --seqlen 4k", "--seqlen: expected a number from 1 to"),
         ("bench --batch -1", "--batch: expected a number from 1 to"),

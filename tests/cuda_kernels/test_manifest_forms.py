@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from manifests.test_first_release import kernel_names
+from first_release.test_manifests import kernel_names
 
 
 def names(tmp_path, family, *lines):

@@ -1,39 +1,25 @@
 """The manual's code runs, its pictures are the library's own, and its links lead somewhere."""
 
-import doctest
 import re
 from pathlib import Path
 
 import pytest
-
-import fmha_native as fm
+from support.samples import SAMPLE, run_samples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SAMPLE = re.compile(r"^```(python|pycon)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def sources():
+    patterns = "src/**/*.py", "src/**/*.pyx", "cpp/**/*.cpp", "cpp/**/*.cmake", "tools/*.py"
+    return [path for pattern in patterns for path in ROOT.glob(pattern)]
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if SAMPLE.search(p.read_text())], ids=lambda page: page.name
 )
 def test_samples(page, tuning_file):
-    """A page's samples run in order, in one namespace."""
-    samples, namespace = SAMPLE.findall(page.read_text()), {}
-    code = "".join(text for _, text in samples)
-    for package in {"torch", "transformers", "jax"} & set(
-        re.findall(r"(?:import|from) (\w+)", code)
-    ):
-        pytest.importorskip(package)
-    usable = {device.platform for device in fm.devices() if device.usable}
-    if '"cuda"' in code and "cuda" not in usable:
-        compile(code, page, "exec")
-        pytest.skip("needs an NVIDIA GPU")
-    for language, text in samples:
-        if language == "python":
-            exec(compile(text, page, "exec"), namespace)
-        else:
-            session = doctest.DocTestParser().get_doctest(text, namespace, page.name, None, 0)
-            assert doctest.DocTestRunner().run(session).failed == 0
+    run_samples(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,3 +30,21 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", PAGES[0].read_text()))
+    assert linked == {page.name for page in PAGES[1:]}
+
+
+def test_every_environment_variable_is_listed():
+    reading = re.compile(r'(?:getenv\(|environ\.get\()"(\w+)"|\$ENV\{(\w+)')
+    read = {a or b for path in sources() for a, b in reading.findall(path.read_text())}
+    listed = re.findall(r"`(\w+)`", (ROOT / "docs/environment.md").read_text())
+    assert "FMHA_NATIVE_NUM_THREADS" in read
+    assert read - {"PATH", *listed} == set()
+
+
+def test_nothing_installs_a_wheel_that_is_not_published():
+    by_name = re.compile(r"(?:pip install|add) +(?:-\S+ +)*[\"']?fmha[-_]native")
+    assert [path for path in PAGES + sources() if by_name.search(path.read_text())] == []

@@ -1,5 +1,6 @@
 """The examples run, and the two models agree with `transformers`."""
 
+import json
 from importlib import import_module
 
 import numpy as np
@@ -86,6 +87,34 @@ def test_generation_script_reads_a_folder(capsys):
     example, folder = load("generate_text")
     example.main(["The United States of", "--tokens", "1", "--model", str(folder)])
     assert capsys.readouterr().out == "'The United States of America'\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        ("embed_sentences", {"model_type": "gpt2"}, "its model_type is 'gpt2'; expected 'bert'"),
+        ("embed_sentences", {"hidden_act": "relu"}, "its hidden_act is 'relu'"),
+        ("generate_text", {"model_type": "llama"}, "its model_type is 'llama'; expected 'gpt2'"),
+        ("generate_text", {"scale_attn_weights": False}, "its scale_attn_weights is False"),
+        ("generate_text", {}, "model.safetensors"),
+        ("serve_llama", {"model_type": "bert"}, "its model_type is 'bert'; expected 'llama'"),
+    ],
+)
+def test_a_model_that_cannot_run_is_refused_by_name(tmp_path, name, settings, words):
+    """The folder has no weights, so they are not needed for that."""
+    pytest.importorskip("safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(settings))
+    with pytest.raises(SystemExit, match=f"^error: cannot run {tmp_path}: .*{words}"):
+        import_module(name).main(["--model", str(tmp_path)])
+
+
+def test_a_weight_that_is_missing_is_named(tmp_path):
+    example, folder = load("embed_sentences")
+    for name in "config.json", "tokenizer.json":
+        (tmp_path / name).symlink_to(folder / name)
+    import_module("safetensors.numpy").save_file({}, tmp_path / "model.safetensors")
+    with pytest.raises(SystemExit, match=r"it has no weight named embeddings\.word_embeddings"):
+        example.main(["--model", str(tmp_path)])
 
 
 def test_masks_and_modes(capsys):

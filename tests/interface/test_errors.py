@@ -57,7 +57,8 @@ TYPE_ERRORS = [
     ({"stream": "default"}, "stream is 'default'"),
     ({"out": []}, "out is a list; expected an array"),
     ({"out": np.zeros((2, 4, 5, 12))}, "out is float64; expected float32"),
-    ({"is_causal": True}, "is_causal"),
+    ({"kv_eff_lens": True}, "kv_eff_lens is bool; expected integers"),
+    ({"kv_eff_lens": 8.0}, "kv_eff_lens is float64; expected integers"),
 ]
 
 VALUE_ERRORS = [
@@ -95,7 +96,10 @@ VALUE_ERRORS = [
     ({"q_eff_lens": np.array([1, 2**64 - 1], np.uint64)}, "q_eff_lens[1] is"),
     ({"q_eff_lens": [1, 2**70]}, f"q_eff_lens holds {2**70}"),
     ({"q_eff_lens": [1, 2, 3]}, "q_eff_lens has shape (3,); expected (2,)"),
-    ({"kv_eff_lens": 8}, "kv_eff_lens has shape (); expected (2,)"),
+    ({"kv_eff_lens": 9}, "kv_eff_lens[0] is 9; expected 0 to 8"),
+    ({"q_eff_lens": -(2**40)}, "q_eff_lens[0] is -1099511627776"),
+    (PACKED | {"seqstart_q": [0, 8], "seqstart_k": 8}, "seqstart_k has shape ()"),
+    (PAGED | {"page_table": 1}, "page_table has shape ()"),
     ({"kv_eff_lens": [8, 3], "causal": True}, "pass q_eff_lens"),
     ({"kv_eff_lens": [8, 3], "alibi_slopes": [1, 1, 1, 1]}, "pass q_eff_lens"),
     ({"kv_eff_lens": [8, 3], "window": (100, None)}, "pass q_eff_lens"),
@@ -153,6 +157,8 @@ def test_bad_argument_is_named_before_any_write(error, changes, words):
     "changes",
     [
         {"kv_eff_lens": [8, 3]},
+        {"kv_eff_lens": 6, "q_eff_lens": np.uint8(4), "causal": True},
+        GROUPS | {"kv_eff_lens": 2, "q_eff_lens": [1, 5]},
         {"kv_eff_lens": [8, 0], "causal": True},
         {"kv_eff_lens": [8, 3], "causal": True, "align": "top_left"},
         {"kv_eff_lens": [8, 3], "q_eff_lens": [5, 5], "causal": True},
@@ -176,6 +182,13 @@ def test_bad_argument_is_named_before_any_write(error, changes, words):
 def test_near_misses_are_valid(changes):
     call = operands() | changes
     np.testing.assert_allclose(fm.attention(**call), fm.reference.attention(**call), atol=1e-5)
+
+
+def test_a_plan_takes_a_new_length_for_all_sequences():
+    step = fm.plan(**operands(), kv_eff_lens=1)
+    for length in 8, 3:
+        expected = fm.attention(**operands(), kv_eff_lens=[length] * 2)
+        np.testing.assert_array_equal(step(**operands(), kv_eff_lens=length), expected)
 
 
 def test_the_last_page_is_checked_while_a_window_reaches_its_last_key():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import fmha_native as fm
+from fmha_native import _hints
 
 from .helpers import append_operands, backward_operands, normal, operands
 
@@ -68,15 +69,24 @@ def test_another_operation_s_kernel_declines(name):
 
 @each_operation
 def test_its_stub_and_its_oracle_have_its_arguments(name):
-    """mypy's stubtest does not look into a decorated function."""
+    """mypy's stubtest does not look into a protocol."""
     stub = ast.parse((Path(fm.__file__).parent / f"_binding/ops/{name}.pyi").read_text())
-    (declared,) = (node.args for node in stub.body if getattr(node, "name", "") == name)
-    defaults = [ast.literal_eval(x) if x else inspect.Parameter.empty for x in declared.kw_defaults]
-    stubbed = dict.fromkeys((x.arg for x in declared.args), inspect.Parameter.empty)
-    stubbed |= zip((x.arg for x in declared.kwonlyargs), defaults, strict=True)
-    for function in getattr(fm, name), getattr(fm.reference, name):
-        parameters = inspect.signature(function).parameters
-        assert {key: parameter.default for key, parameter in parameters.items()} == stubbed
+    ours, oracle = (inspect.signature(getattr(x, name)).parameters for x in (fm, fm.reference))
+    assert {x: p.default for x, p in ours.items()} == {x: p.default for x, p in oracle.items()}
+    forms = [node.args for node in ast.walk(stub) if isinstance(node, ast.FunctionDef)]
+    assert len(forms) > 4
+    for form in forms:
+        options = getattr(_hints, form.kwarg.annotation.slice.id).__annotations__
+        declared = {x.arg for x in form.args + form.kwonlyargs} | options.keys()
+        assert declared - {"self", "wrt"} == ours.keys() - {"wrt"}
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_an_adapter_s_hints_have_its_options(framework):
+    pytest.importorskip(framework)
+    function = pytest.importorskip(f"fmha_native.{framework}").attention
+    hints = getattr(_hints, f"{framework.title()}Attention").__annotations__
+    assert {*"qkv", "return_lse", *hints} == inspect.signature(function).parameters.keys()
 
 
 @each_operation

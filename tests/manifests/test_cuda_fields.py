@@ -3,8 +3,7 @@
 import subprocess
 
 import pytest
-
-from .test_first_release import kernel_names
+from first_release.test_manifests import kernel_names
 
 BACKWARD = 'op = "attention_backward"\nhead_dim = 64'
 

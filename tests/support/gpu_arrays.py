@@ -60,7 +60,9 @@ class _Mirror:
 
         self.array = array
         # torch has no negative strides.
-        self.source = array.copy() if min(array.strides) < 0 or array.size == 0 else array
+        self.source = (
+            array.copy() if min(array.strides, default=0) < 0 or array.size == 0 else array
+        )
         size = array.itemsize
         strides = [stride // size for stride in self.source.strides]
         extent = sum((n - 1) * s for n, s in zip(array.shape, strides, strict=True)) + 1

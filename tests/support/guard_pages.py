@@ -29,8 +29,8 @@ def guarded(array, side):
 
 def all_guarded(arguments, side):
     def guard(x):
-        if isinstance(x, list):
-            return [guard(item) for item in x]
+        if isinstance(x, list | tuple):
+            return type(x)(map(guard, x))
         if isinstance(x, dict):
             return all_guarded(x, side)
         return guarded(x, side) if isinstance(x, np.ndarray) else x

@@ -13,14 +13,21 @@ from .conftest import ROOT
 def test_a_machine_without_gpus(machine):
     machine.add_pci_device("0000:00:14.0", "0x1002", "0x040300")  # AMD's, but a sound card
     text = machine.run("info")
-    assert all(f" {kernel.name} " in text for kernel in fm.kernels("cpu"))
+    assert text.splitlines()[2] == "Devices"
+    assert len(text.splitlines()) <= 24
+    assert max(map(len, text.splitlines())) <= 80
+    count = sum(kernel.arch == "baseline" for kernel in fm.kernels("cpu"))
+    assert re.search(f"cpu baseline +{count}$", text)
+    listing = machine.run("info", "--kernels")
+    assert all(f" {kernel.name} " in listing for kernel in fm.kernels("cpu"))
     assert "Plug-ins\n  none installed" in text
-    assert text.endswith("no NVIDIA GPU was found\n  rocm  no AMD GPU was found\n")
+    assert "no NVIDIA GPU was found\n  rocm  no AMD GPU was found\n" in text
 
 
 def test_a_plugin_without_its_gpu(machine, stub_wheel):
     machine.install(stub_wheel("gfx942"))
-    text = machine.run("info")
+    assert re.search(r"stub gfx942 +1  cannot run \(the driver finds no GPU", machine.run("info"))
+    text = machine.run("info", "--kernels")
     assert "stub gfx942: cannot run (the driver finds no GPU)\n    stub_gfx942 " in text
     assert "no AMD GPU was found (the driver finds no GPU)" in text
 
@@ -30,7 +37,7 @@ def test_an_nvidia_gpu_without_a_plugin(machine, capability, wheel):
     machine.add_nvidia_gpu("NVIDIA Card", capability)
     text = machine.run("info")
     assert re.search(r"NVIDIA Card \(sm\d+\) is present but unused: no plug-in for it", text)
-    assert f"pip install fmha-native-{wheel}=={fm.__version__}" in text
+    assert f"with nvcc on PATH, run:\n  FMHA_ARCHS={wheel} pip install .\n" in text
     assert "no NVIDIA GPU" not in text
 
 
@@ -40,7 +47,7 @@ def test_an_amd_gpu_with_another_archs_plugin(machine, stub_wheel, version, arch
     machine.add_amd_gpu(version)
     text = machine.run("info")
     assert text.count("present but unused") == 1
-    assert f"pip install fmha-native-{arch}==" in text
+    assert f"amd_toolchain.py`, run:\n  FMHA_ARCHS={arch} pip install .\n" in text
 
 
 def test_a_gpu_that_no_wheel_serves(machine):
@@ -59,13 +66,13 @@ def test_a_gpu_that_the_runtime_does_not_show(machine, stub_wheel):
     machine.install(stub_wheel("sm90"))
     machine.add_nvidia_gpu("NVIDIA H100", "9.0")
     del machine.environment["STUB_GPU"]
-    assert machine.run("info").endswith("present but unused: the driver finds no GPU.\n")
+    assert "present but unused: the driver finds no GPU.\n\n" in machine.run("info")
 
 
 def test_a_gpu_whose_plugin_was_refused(machine, stub_wheel):
     machine.install(stub_wheel("sm90", 999))
     machine.add_nvidia_gpu("NVIDIA H100", "9.0")
-    pattern = r"present but unused: .*ABI version 999.*\nRun: .*reinstall.* fmha-native-sm90=="
+    pattern = r"present but unused: .*ABI version 999.*\n.*\n  FMHA_ARCHS=sm90 pip install"
     assert re.search(pattern, machine.run("info"))
 
 
@@ -76,7 +83,7 @@ def test_a_gpu_in_use_is_told_of_faster_kernels(machine, stub_wheel, installed, 
     text = machine.run("info")
     assert "cuda:0  Stub GPU (sm90), usable" in text
     assert "unused" not in text
-    assert ("pip install fmha-native-sm90" in text) == advised
+    assert ("FMHA_ARCHS=sm90 pip install" in text) == advised
 
 
 def test_every_arch_that_can_be_built_is_advised():

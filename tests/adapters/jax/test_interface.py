@@ -273,3 +273,13 @@ def test_an_exported_program():
     run = jax.jit(with_gradients(partial(attention, window=(3, 0))))
     exported = jax.export.export(run, disabled_checks=allowed)(*small())
     assert_close(exported.call(*small()), run(*small()), 0)
+
+
+def test_one_length_for_every_sequence():
+    q = jax.random.normal(jax.random.key(0), (2, 4, 9, 8))
+
+    def gradient(length):
+        return jax.grad(lambda x: attention(x, x, x, kv_eff_lens=length).sum())(q)
+
+    for shared in gradient(5), jax.jit(gradient)(5):
+        np.testing.assert_allclose(shared, gradient([5, 5]), atol=1e-6)

@@ -31,6 +31,21 @@ def test_it_has_the_same_options_and_defaults(name):
     }
 
 
+@pytest.mark.parametrize("form", [int, torch.tensor])
+def test_one_length_for_every_sequence(form):
+    q = torch.randn(3, 2, 4, 9, 8, requires_grad=True)
+
+    def results(length):
+        def attend(x):
+            return ft.attention(x, x, x, q_eff_lens=length, kv_eff_lens=length)
+
+        compiled = torch.compile(attend, backend="aot_eager", fullgraph=True)
+        outs = attend(q[0]), compiled(q[1]), torch.vmap(attend)(q)
+        return outs, torch.autograd.grad(sum(out.sum() for out in outs), q)
+
+    torch.testing.assert_close(results(form(5)), results([5, 5]))
+
+
 def test_the_cases_give_every_option():
     given = {x for case in CASES.values() for x in arguments(case)} | {"device", "kernel"}
     assert given == set(inspect.signature(ft.attention).parameters)

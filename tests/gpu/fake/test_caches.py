@@ -53,6 +53,14 @@ def test_a_failed_launch_leaves_the_cache_and_the_next_call_alone(fake):
     assert_stored(k_cache, k)
 
 
+def test_one_length_on_the_gpu_serves_every_sequence(fake):
+    """The number that follows it in memory is another."""
+    arrays, length = qkv(batch=3), fm.to_device(np.int32([9, 2, 2]), fake.device)[0]
+    assert length.shape == ()
+    out = fm.attention(*(fm.to_device(x, fake.device) for x in arrays), kv_eff_lens=length)
+    check(out, *arrays, kv_eff_lens=[9] * 3)
+
+
 def test_a_view_of_k_crosses_the_bus_with_it(fake):
     q, k = normal(1, 4, 1, 96), normal(1, 1, 200, 96, seed=1)
     moved = {}

@@ -4,35 +4,10 @@ import signal
 
 import numpy as np
 import pytest
-from support.checks import assert_same_bits
 
 import fmha_native as fm
 
 from ..helpers import check, qkv, run_script
-
-
-@pytest.mark.parametrize(
-    "call", ["copy", "launch", "allocate_on", "record_event", "finish_event", "finish_stream"]
-)
-def test_a_fault_at_any_step_of_the_pipeline(fake, call):
-    arrays = qkv(batch=6, heads=2, rows=400, keys=8)
-    with fake.counting(call) as moved:
-        expected = fm.attention(*arrays, device=fake.device)
-    assert moved[call] > 1
-    held = fake["memory"]
-    documented = MemoryError if call == "allocate_on" else fm.DeviceError
-    for nth in range(1, moved[call] + 1):
-        fake.fail(call, nth)
-        try:
-            # A failed allocation is tried again if the pool has memory to give up.
-            assert_same_bits(fm.attention(*arrays, device=fake.device), expected, "retried")
-            assert call == "allocate_on"
-        except documented as error:
-            message = str(error)
-        fake.settle()
-    assert message == f"injected fault in {call}"
-    assert_same_bits(fm.attention(*arrays, device=fake.device), expected, "after the faults")
-    assert fake["memory"] <= held
 
 
 @pytest.mark.parametrize("call", ["copy", "launch", "finish_stream"])

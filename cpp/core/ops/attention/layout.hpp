@@ -30,8 +30,9 @@ void check_shapes(const Arguments& arguments, int row, int starts_row, Layout la
     const std::string name = arguments.name(row);
     const bool is_bshd = layout == Layout::bshd;
     fail(error.kind, error.what(), ". A 3-D ", name, " is one sequence, ",
-         is_bshd ? "[S, H, D]" : "[H, S, D]", ". For [B, S, D], give each array an axis of heads: ",
-         name, is_bshd ? "[:, :, None]" : "[:, None]", " for one head, or ", name,
+         is_bshd ? "[S, H, D]" : "[H, S, D]",
+         ". For [B, S, D], give each array an axis of heads: ", name,
+         is_bshd ? "[:, :, None]" : "[:, None]", " for one head, or ", name,
          ".reshape(B, S, H, -1) with layout='bshd'");
   }
 }

@@ -1,6 +1,6 @@
 """The first release's manifests expand to the kernels that they gave then, and later operations'.
 
-`first_release` holds its defaults and the manifests of its manual and tests. Its own generators
+`manifests` holds its defaults and the manifests of its manual and tests. Its own generators
 gave the names in `kernels.txt`, whose paragraphs start with a manifest, a back end and an arch.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 CPP = Path(__file__).parents[2] / "cpp"
-STORED = Path(__file__).with_name("first_release")
+STORED = Path(__file__).with_name("manifests")
 PARAGRAPHS = [text.split() for text in (STORED / "kernels.txt").read_text().split("\n\n")]
 EXPECTED = {tuple(words[:3]): set(words[3:]) for words in PARAGRAPHS}
 # A word of each one's kernels' names, and the back ends that have them.
