@@ -45,7 +45,8 @@ def refusing(model: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, SafetensorError) as error:
-        raise SystemExit(f"error: cannot run {model}: {' '.join(str(error).split())}") from None
+        cause = "its weights cannot be read: " * isinstance(error, SafetensorError) + str(error)
+        raise SystemExit(f"error: cannot run {model}: {' '.join(cause.split())}") from None
 
 
 class Weights(dict[str, Any]):

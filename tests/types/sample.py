@@ -34,7 +34,7 @@ def with_numpy(flag: bool) -> None:
     assert_type(fm.merge([out, out], [lse, lse]), tuple[Array, Array])
     assert_type(fm.append(q, q, q, q, at=0), None)
     assert_type(fm.append(q, q, q, q, at=[0, 1], q=q), Array)
-    assert_type(fm.matmul(q[0, 0], q[0, 0].T), Array)
+    assert_type(fm.matmul(np.eye(2, dtype=np.float32), np.eye(2, dtype=np.float32)), Array)
 
 
 def with_other_arrays(q: Array, held: fm.DeviceArray, t: torch.Tensor, j: jax.Array) -> None:

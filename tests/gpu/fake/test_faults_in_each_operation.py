@@ -18,7 +18,7 @@ def attention(device):
 
 
 def attention_backward(device):
-    arrays = qkv(6, 2, 400, 8)
+    arrays = qkv(6, 2, 200, 8, dtype=np.float32)
     out, lse = fm.attention(*arrays, return_lse=True, device="cpu")
     return lambda: fm.attention_backward(out, *arrays, out, lse, device=device)[:3]
 
@@ -26,8 +26,7 @@ def attention_backward(device):
 def append(device):
     q, k, v = qkv(rows=400, keys=400)
     caches = [fm.to_device(np.zeros((2, 4, 403, 64), np.float16), device) for _ in "kv"]
-    rotary = tuple(normal(2, 403, 32, dtype=np.float32))
-    return lambda: (fm.append(*caches, k, v, at=[3, 0], q=q, rotary=rotary), *caches)
+    return lambda: (fm.append(*caches, k, v, at=[3, 0], q=q), *caches)
 
 
 def merge(device):
@@ -36,7 +35,8 @@ def merge(device):
 
 
 def matmul(device):
-    return lambda: [fm.matmul(normal(4000, 64), normal(64, 40), device=device)]
+    a, b = normal(4000, 64, dtype=np.float32), normal(64, 40, dtype=np.float32)
+    return lambda: [fm.matmul(a, b, device=device)]
 
 
 OPERATIONS = [attention, attention_backward, append, merge, matmul]
