@@ -87,9 +87,9 @@ def draw_headlines(runs):
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(0.65, 1.25 * max(least)), ylim=(len(runs) - 0.4, -0.6))
     axes.minorticks_off()
-    axes.set_xticks([0.8, 1, 1.5, 2, 3], ["0.8", "1", "1.5", "2", "3"])
+    axes.set_xticks([0.8, 1, 1.5, 2], ["0.8", "1", "1.5", "2"])
     axes.set_yticks(range(len(runs)), list(runs), fontsize=8.5)
-    axes.set_xlabel("Our speed over the fastest peer's: the lesser of two runs", fontsize=9)
+    axes.set_xlabel("Our speed over the peers named: the lesser of two runs", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 

@@ -34,6 +34,9 @@ class Figures(NamedTuple):
     mean: float
     rerun: float | None
 
+    def ends(self) -> tuple[float | None, float | None]:
+        return (min(self.ratios), max(self.ratios)) if len(self.ratios) > 1 else (None, None)
+
 
 def results_of(machine: str, root: Path) -> dict[str, list[Record]]:
     """Each case's records, one for each run."""
@@ -97,10 +100,9 @@ def markdown(heads: str, rows: Iterable[Sequence[Any]]) -> str:
 def table(rows: Iterable[Row], results: dict[str, list[Record]]) -> str:
     def cells(row: Row) -> Sequence[Any]:
         x = figures_of(row, results)
-        ends = (min(x.ratios), max(x.ratios)) if len(x.ratios) > 1 else ("", "")
-        return row.label, len(x.ratios), x.ours, row.beside, x.mean, *ends, x.rerun
+        return row.label, len(x.ratios), x.ours, row.beside, x.mean, *x.ends(), x.rerun
 
-    return markdown("Case, Shapes, Ours, Beside, Ratio, Least, Most, Rerun", map(cells, rows))
+    return markdown("What, Cases, Ours, Beside, Ratio, Least, Most, Rerun", map(cells, rows))
 
 
 def write(results: dict[str, dict[str, list[Record]]], root: Path) -> None:
@@ -112,8 +114,11 @@ def write(results: dict[str, dict[str, list[Record]]], root: Path) -> None:
     if once := [row.headline for _, row, figures in headlines if not figures.rerun]:
         raise ValueError(f"a headline needs two runs, and {once[0]!r} has one")
     blocks["headlines"] = markdown(
-        "Hardware, Case, Beside the fastest of, Ratio, Rerun",
-        ((MACHINES[at], row.headline, row.beside, x.mean, x.rerun) for at, row, x in headlines),
+        "Hardware, Case, Beside the fastest of, Ratio, Rerun, Least",
+        (
+            (MACHINES[at], row.headline, row.beside, x.mean, x.rerun, x.ends()[0])
+            for at, row, x in headlines
+        ),
     )
     bars = {
         f"{MACHINES[at]}. {row.headline} ({row.beside})": (x.mean, x.rerun)

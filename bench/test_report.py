@@ -28,7 +28,14 @@ def figures_in(root):
 
 
 def saved_run(path, peers):
-    record = {"version": 1, "yardstick": "y", "peers": peers, "yardsticks": {}, "kernel": "k"}
+    record = {
+        "version": 1,
+        "yardstick": "y",
+        "yardstick_ratio": 1,
+        "peers": peers,
+        "yardsticks": {},
+        "kernel": "k",
+    }
     record |= {"seconds": 1e-3, "tflops": 400.0, "gigabytes_per_second": None}
     path.write_text(json.dumps({"benchmarks": [{"fullname": DENSE, "extra_info": record}]}))
     return str(path)

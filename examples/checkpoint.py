@@ -29,7 +29,9 @@ def locate(model: str | Path, files: list[str] = FILES) -> Path:
 def read_config(model: str | Path, implemented: Implemented) -> dict[str, Any]:
     """Refuses a model before its weights are fetched. Rotary's settings come to the top level,
     since transformers 4 and 5 nest them differently."""
-    config: dict[str, Any] = json.loads((locate(model, FILES[:1]) / FILES[0]).read_bytes())
+    config = json.loads((locate(model, FILES[:1]) / FILES[0]).read_bytes())
+    if not isinstance(config, dict):
+        raise ValueError("its config.json holds no settings")
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
     config = {"rope_theta": 10000.0, "rope_type": rope.get("type", "default")} | config | rope
     for name, values in implemented.items():

@@ -1,8 +1,9 @@
 """For type checkers: the kinds of array, and each function's options."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, SupportsFloat, SupportsIndex, TypedDict, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmha_native._records import Device
@@ -25,24 +26,31 @@ class _DlPack(Protocol):
     def __dlpack_device__(self) -> Any: ...
 
 
+class _TorchDevice(Protocol):
+    @property
+    def type(self) -> str: ...
+
+
 # An array whose results are of its own kind.
 Own = TypeVar("Own", bound=_TorchOrOurs | _Jax | _CuPy)
 Given = TypeVar("Given", bound=_DlPack)  # as `out`
 Array = ArrayLike | _DlPack
 Numpy = NDArray[Any]
 Layout = Literal["bhsd", "bshd"]
+Flag = bool | np.bool_
+Place = str | Device | _TorchDevice
 
 
 class Scores(TypedDict, total=False):
     """What attention takes in both passes, and in every framework."""
 
     scale: SupportsFloat | None
-    causal: bool
-    window: tuple[SupportsIndex | None, SupportsIndex | None] | None
+    causal: Flag
+    window: Sequence[SupportsIndex | None] | None
     align: Literal["bottom_right", "top_left"]
     q_offset: Array | None
     mask: Array | None
-    mask_block: tuple[int, int] | None
+    mask_block: Sequence[SupportsIndex] | None
     key_ranges: Array | None
     bias: Array | None
     alibi_slopes: Array | None
@@ -61,11 +69,11 @@ class Scores(TypedDict, total=False):
     v_scale: Array | None
     layout: Layout
     out_dtype: object
-    batch_invariant: bool
+    batch_invariant: Flag
 
 
 class Placement(TypedDict, total=False):
-    device: str | Device | None
+    device: Place | None
     kernel: str | None
     stream: object
 
@@ -87,18 +95,27 @@ class Backward(Scores, Placement, total=False):
     deterministic: bool
 
 
-class Append(Placement, total=False):
+class _Appending(TypedDict, total=False):
     """But for `at` and `q`."""
 
     rotary: tuple[Array, Array] | None
-    interleaved: bool
+    interleaved: Flag
     positions: Array | None
     seqstart: Array | None
     page_table: Array | None
     k_scale: Array | None
     v_scale: Array | None
-    write_scales: bool
+    write_scales: Flag
     layout: Layout
+
+
+class Append(_Appending, Placement, total=False):
+    pass
+
+
+class TorchAppend(_Appending, total=False):
+    device: str | None
+    kernel: str | None
 
 
 class Merge(Placement, total=False):

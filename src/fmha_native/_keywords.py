@@ -1,10 +1,12 @@
 """What to say of a keyword that is not ours: another library's, or a misspelling."""
 
 from collections.abc import Callable, Iterable
-from inspect import signature
+from inspect import Parameter, signature
 from typing import Any, NoReturn, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+# The default of a keyword that must be given, so that advice on an unknown one comes first.
+REQUIRED: Any = Parameter.empty
 
 # Other libraries' keywords, the one of ours that a function must take for the advice to apply,
 # and the advice. The first row that fits is used.
@@ -19,8 +21,11 @@ _ADVICE = [
     ("cu_seqlens", "seqstart_q", "pass it as both seqstart_q= and seqstart_k="),
     ("cu_seqlens cu_seqlens_k cu_seqlens_k_new", "seqstart", "write seqstart="),
     ("max_seqlen max_seqlen_k", "max_seqlen_q", "leave it out; max_seqlen_q= is optional too"),
-    ("seqused_q query_seq_lengths", "q_eff_lens", "write q_eff_lens="),
+    ("seqused_q seqlens_q query_seq_lengths", "q_eff_lens", "write q_eff_lens="),
     ("seqused_k key_value_seq_lengths", "kv_eff_lens", "write kv_eff_lens="),
+    ("seq_lens seqlens seqlens_k context_lens", "kv_eff_lens", "write kv_eff_lens="),
+    ("cache_leftpad", "key_ranges", "write key_ranges=masks.left_padding(cache_leftpad)"),
+    ("cache_batch_idx", "page_table", "write page_table=cache_batch_idx[:, None]"),
     ("cache_seqlens", "kv_eff_lens", "write kv_eff_lens=, counting the new tokens too"),
     ("cache_seqlens", "at", "write at="),
     ("block_table block_tables", "page_table", "write page_table="),
@@ -46,12 +51,16 @@ def advice_on(keyword: str, ours: Iterable[str]) -> str:
     """The end of a message that refuses `keyword`, or nothing."""
     from difflib import get_close_matches  # only a failing call needs it
 
-    known = {name: f"did you mean {name!r}?" for name in ours}
+    own, foreign = list(ours), dict[str, str]()
     for theirs, needed, advice in _ADVICE:
-        if needed in known:
-            known = dict.fromkeys(theirs.split(), advice) | known
-    nearest = get_close_matches(keyword.lower(), known, 1, 0.7)
-    return f"; {known[nearest[0]]}" if nearest else ""
+        if needed in own:
+            foreign = dict.fromkeys(theirs.split(), advice) | foreign
+    match get_close_matches(keyword.lower(), [*own, *foreign], 1, 0.7):
+        case [name] if name in own:
+            return f"; did you mean {name!r}?"
+        case [name]:
+            return f"; {f'if you mean {name}, ' * (name != keyword)}{foreign[name]}"
+    return ""
 
 
 def refuse_unknown(function: Callable[..., Any], unknown: Iterable[str]) -> NoReturn:
@@ -65,4 +74,5 @@ def hiding_unknown(function: _Function) -> _Function:
     whole = signature(function)
     shown = whole.replace(parameters=list(whole.parameters.values())[:-1])
     function.__signature__ = shown  # type: ignore[attr-defined]
+    function.__annotations__.pop("unknown", None)
     return function

@@ -15,7 +15,10 @@ from typing import Any
 import numpy as np
 
 _Shape = tuple[int, ...]
-_NOT_RECORDED = "and this call records no backward pass; use fmha_native.torch, which does"
+_NOT_RECORDED = (
+    "and this call records no backward pass; use fmha_native.torch for gradients, or detach it if "
+    "none is wanted"
+)
 
 
 class Kind:

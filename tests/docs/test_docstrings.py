@@ -23,8 +23,17 @@ def test_no_function_is_missed():
     assert {"attention", "plan", "to_device"} < set(FUNCTIONS)
 
 
-@pytest.mark.parametrize("framework", ["torch", "jax"])
-def test_adapter(framework):
-    pytest.importorskip(framework)
-    function = pytest.importorskip(f"fmha_native.{framework}").attention
-    run_session(function.__doc__, dict(function.__globals__), framework)
+@pytest.mark.parametrize("name", fm.masks.__all__)
+def test_mask(name):
+    run_session(getattr(fm.masks, name).__doc__, {"masks": fm.masks}, name)
+
+
+ADAPTERS = ["torch.attention", "torch.merge", "torch.append", "torch.scaled_dot_product_attention"]
+
+
+@pytest.mark.parametrize("name", [*ADAPTERS, "jax.attention", "jax.dot_product_attention"])
+def test_adapter(name):
+    framework, _, function_name = name.partition(".")
+    names = {framework: pytest.importorskip(framework)}
+    function = getattr(pytest.importorskip(f"fmha_native.{framework}"), function_name)
+    run_session(function.__doc__, function.__globals__ | names, name)

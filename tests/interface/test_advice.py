@@ -1,6 +1,7 @@
 """Errors that say what to write instead, and words that fit the machine."""
 
 import re
+import typing
 
 import numpy as np
 import pytest
@@ -16,7 +17,8 @@ KEYWORDS = {
     "softmax_scale": "write scale=",
     "cu_seqlens_q": "write seqstart_q=",
     "cu_seqlens_k": "write seqstart_k=",
-    "cu_seqlen_k": "write seqstart_k=",
+    "cu_seqlen_k": "if you mean cu_seqlens_k, write seqstart_k=",
+    "seq_lens": "write kv_eff_lens=",
     "cache_seqlens": "write kv_eff_lens=",
     "casual": "did you mean 'causal'?",
     "Mask": "did you mean 'mask'?",
@@ -36,6 +38,7 @@ def test_a_keyword_names_ours(keyword):
 def test_so_it_does_in_a_framework(framework):
     pytest.importorskip(framework)
     attention = pytest.importorskip(f"fmha_native.{framework}").attention
+    assert "causal" in typing.get_type_hints(attention)
     for keyword, advice in KEYWORDS.items():
         with pytest.raises(TypeError, match=re.escape(advice)):
             attention(**operands(), **{keyword: None})
@@ -43,7 +46,9 @@ def test_so_it_does_in_a_framework(framework):
 
 def test_advice_fits_the_function():
     with pytest.raises(TypeError, match=r"append\(\) got .* 'cache_seqlens'; write at=$"):
-        fm.append(**append_operands(), cache_seqlens=3)
+        fm.append(*list(append_operands().values())[:4], cache_seqlens=3)
+    with pytest.raises(TypeError, match="at is None or missing"):
+        fm.append(*list(append_operands().values())[:4])
     with pytest.raises(TypeError, match=r"argument 'is_causal'$"):
         fm.matmul(normal(2, 2), normal(2, 2), is_causal=True)
     with pytest.raises(TypeError, match=r"argument 'colour'$"):
@@ -88,7 +93,7 @@ def test_packed_tokens_are_meant_to_have_three_axes():
 
 def test_a_tensor_that_needs_gradients_is_sent_to_the_adapter():
     q = pytest.importorskip("torch").ones(2, 8, requires_grad=True)
-    with pytest.raises(TypeError, match=r"use fmha_native\.torch, which does$"):
+    with pytest.raises(TypeError, match=r"use fmha_native\.torch for gradients"):
         fm.attention(q, q, q)
 
 

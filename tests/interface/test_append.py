@@ -26,7 +26,7 @@ def with_entry(array, index, value):
 
 
 BAD_CALLS = [
-    (TypeError, {"at": None}, "at is None; expected an integer"),
+    (TypeError, {"at": None}, "at is None or missing; expected an integer"),
     (TypeError, {"at": 1.5}, "at is 1.5; expected an integer"),
     (TypeError, {"k_cache": None}, "k_cache is a NoneType; expected an array"),
     (TypeError, {"k_cache": [[0.0]]}, "k_cache is a list; expected an array"),

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from fmha_native.tracking._saved import records_of
+
 # TIMES has the benchmark's and the yardstick's seconds, in turns. A pause takes three.
 SCRIPTED = """
 import itertools, json, operator, os
@@ -25,6 +27,7 @@ test_b = test_c = test_d = test_e = test_dense
 def test_not_ours(benchmark):
     benchmark.extra_info["version"] = 7
     benchmark.pedantic(int)
+    assert "BREAK" not in os.environ
 """
 
 
@@ -50,7 +53,11 @@ def test_a_saved_case_has_its_kernel_speed_and_ratios(suite):
         ([(1.2, 0.5)], 1, "FAILED: 1 of 1 over 12% slower than before (median +20.0%"),
         ([(2, 1)], 0, "PASSED: 1 of 1 at most 12% slower (median +0.0%, worst +0.0%)"),
         ([(3, 0.5)] * 9 + [(1, 0.5)], 0, "worst +0.0%"),
-        ([(1.5, 0.5), (1, 0.5), (1.2, 0.5)] * 10, 0, "and 1 too noisy to judge (median +20.0%"),
+        (
+            [(1.5, 0.5), (1, 0.5), (1.2, 0.5)] * 10,
+            0,
+            "INCONCLUSIVE: 0 of 1 at most 12% slower, and 1 too noisy",
+        ),
     ],
     ids=["slower kernel", "slower machine", "burst of noise", "constant noise"],
 )
@@ -72,10 +79,29 @@ def test_many_noisy_cases_judge_their_kernel_together(suite, typical, status):
     assert ("FAILED scripted: 20% slower" in output) == bool(status)
 
 
-def test_other_benchmarks_are_left_alone(suite):
+def test_other_benchmarks_alone_are_no_comparison(suite):
     status, output = compare(suite, [], cases="not_ours")
-    assert status == 0, output
-    assert "fmha_native:" not in output
+    assert status == 1, output
+    assert output.endswith("FAILED: no case could be compared with the baseline\n")
+
+
+def test_the_verdict_counts_other_failures(suite):
+    flags = "--benchmark-compare", "-k", "dense or not_ours"
+    _, output = suite.run(*flags, TIMES="[[1, 0.5]]", BREAK="")
+    assert "FAILED: 1 for another reason than speed; 1 of 1" in output.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"yardstick_ratio": x} for x in (None, float("nan"), 0, "1")]
+    + [{"yardstick_ratios": x} for x in ([], 1, [1, -1])]
+    + [{"yardstick_threads": x} for x in ("2", 10**6)],
+    ids=str,
+)
+def test_a_damaged_record_is_refused(suite, damage):
+    entry = {"fullname": "case", "extra_info": suite.records["test_dense"] | damage}
+    with pytest.raises(ValueError, match="case has a damaged"):
+        records_of({"benchmarks": [entry]})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The manual's sample, on a clock by which a call's time follows its threads alone."""
 
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from support.samples import SAMPLE
 
+import fmha_native as fm
 from fmha_native.tracking import Track, _calls
 
 PAGE = Path(__file__).parents[2] / "docs/tracking.md"
@@ -71,3 +73,13 @@ def test_the_yardstick_meets_the_limit_that_the_call_does(
     track = Track(SimpleNamespace(disabled=False))
     assert track(len, [np.broadcast_to(np.int8(0), mebibytes * 2**20)]) == 1
     assert [x.name for x in chosen] == [yardstick]
+
+
+def test_a_partial_is_known_by_its_kernel_and_a_second_call_is_refused(monkeypatch):
+    kernels, q = [], np.ones((4, 8), np.float32)
+    monkeypatch.setattr(_calls, "measure", lambda *_, kernel, **__: kernels.append(kernel))
+    track = Track(SimpleNamespace(disabled=False))
+    track(partial(fm.attention, q, device="cpu"), q, q)
+    assert kernels == [fm.explain(q, q, q, device="cpu").kernel]
+    with pytest.raises(pytest.fail.Exception, match="one call"):
+        track(fm.attention, q, q, q)

@@ -46,6 +46,9 @@ def with_other_arrays(q: Array, held: fm.DeviceArray, t: torch.Tensor, j: jax.Ar
     assert_type(fm.attention_backward(t, t, t, t, t, t).q, torch.Tensor)
     assert_type(ft.attention(t, t, t, causal=True), torch.Tensor)
     assert_type(ft.attention(t, t, t, return_lse=True), tuple[torch.Tensor, torch.Tensor])
+    assert_type(ft.append(t, t, t, t, at=0, q=t), torch.Tensor)
+    assert_type(fm.plan(q, q, q, out=held)(q, q, q, out=held), fm.DeviceArray)
+    assert_type(fm.attention(q, q, q, device=t.device, window=[3, 0], causal=np.True_), Array)
     assert_type(fj.attention(j, j, j, kv_eff_lens=j), jax.Array)
 
 

@@ -30,7 +30,11 @@ def dot_product_attention(
 ) -> jax.Array | Any:
     """As `jax.nn.dot_product_attention`, with first derivatives in reverse mode only.
 
-    Arrays are [B, T, N, H], and positions are aligned top left. A row that sees no key is 0.
+    Arrays are [B, T, N, H], and positions are aligned top left. A row that sees no key is 0. It
+    returns an array or, with `return_residual`, a pair, and raises as `attention` does.
+
+    >>> q = jnp.ones((2, 100, 8, 64))
+    >>> out = dot_product_attention(q, q, q, is_causal=True)
     """
     if implementation is not None:
         raise ValueError(

@@ -2,7 +2,8 @@
 
 A pattern is an int32 array `[Sq, R, 2]`, or `[B, 1, Sq, R, 2]` if an argument differs by sequence.
 Where a function takes `queries` and `keys`, the last query is level with the last key, and `keys`
-is by default the number of queries.
+is by default the number of queries. Each raises TypeError or ValueError for an argument that does
+not fit.
 """
 
 from ._combining import intersection, union

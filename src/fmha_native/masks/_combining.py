@@ -14,12 +14,19 @@ def union(first: ArrayLike, *others: ArrayLike) -> Ranges:
     """Each row sees the keys that any of the patterns shows it. They broadcast.
 
     A row's ranges come in order, and do not touch. More than 16 in one is a `ValueError`.
+
+    >>> print(masks.picture(masks.union([0, 1], [3, 5]), 5))
+    █ · · █ █
     """
     return _covered(_checked(first, *others), times=1)
 
 
 def intersection(first: ArrayLike, *others: ArrayLike) -> Ranges:
-    """Each row sees the keys that all of the patterns show it. Otherwise as `union`."""
+    """Each row sees the keys that all of the patterns show it. Otherwise as `union`.
+
+    >>> print(masks.picture(masks.intersection([0, 3], [2, 5]), 5))
+    · · █ · ·
+    """
     disjoint = [_covered([x], times=1).astype(np.int64) for x in _checked(first, *others)]
     return _covered(disjoint, times=len(disjoint))
 

@@ -14,6 +14,9 @@ def from_dense(mask: ArrayLike) -> Ranges:
 
     The mask must have an entry for every key. A row with more than 16 separate runs of visible
     keys is a `ValueError`.
+
+    >>> print(masks.picture(masks.from_dense([[1, 0, 1]]), 3))
+    █ · █
     """
     array = np.asarray(mask)
     if array.dtype.kind not in "biu":
@@ -32,7 +35,11 @@ def from_dense(mask: ArrayLike) -> Ranges:
 
 
 def to_dense(ranges: ArrayLike, keys: int) -> NDArray[np.bool_]:
-    """The boolean mask `[..., Sq, keys]` that the ranges stand for."""
+    """The boolean mask `[..., Sq, keys]` that the ranges stand for.
+
+    >>> masks.to_dense([[[1, 3]]], 4).tolist()
+    [[False, True, True, False]]
+    """
     bounds, key = checked_ranges("ranges", ranges), np.arange(number("keys", keys))
     mask = np.zeros((*bounds.shape[:-2], len(key)), bool)
     for one in np.moveaxis(bounds, -2, 0):
@@ -44,6 +51,10 @@ def picture(ranges: ArrayLike, keys: int, *, size: int = 32) -> str:
     """Text with a line for each row of one head: `█` for a visible key, and `·` for a hidden one.
 
     Beyond `size` rows or keys a mark stands for several, and is `▒` if only some are visible.
+
+    >>> print(masks.picture(masks.causal(1000), 1000, size=2))
+    ▒ ·
+    █ ▒
     """
     bounds = checked_ranges("ranges", ranges)
     if np.prod(bounds.shape[:-3]) != 1:

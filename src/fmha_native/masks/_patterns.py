@@ -24,14 +24,24 @@ from ._dense import from_dense
 
 
 def causal(queries: int, keys: ArrayLike | None = None) -> Ranges:
-    """As `causal=True`, for use in a union."""
+    """As `causal=True`, for use in a union.
+
+    >>> print(masks.picture(masks.causal(2, 3), 3))
+    █ █ ·
+    █ █ █
+    """
     return window(queries, keys, left=None, right=0)
 
 
 def window(
     queries: int, keys: ArrayLike | None = None, *, left: int | None, right: int | None = 0
 ) -> Ranges:
-    """As `window=(left, right)`, for use in a union."""
+    """As `window=(left, right)`, for use in a union.
+
+    >>> print(masks.picture(masks.window(2, 4, left=1), 4))
+    · █ █ ·
+    · · █ █
+    """
     position = _positions(queries, keys)
     start = 0 if left is None else position - number("left", left)
     stop = LONGEST if right is None else position + number("right", right) + 1
@@ -44,6 +54,10 @@ def leading_and_window(
     """A row sees the first `leading` keys, its own, and `left` keys before its own. It is causal.
 
     StreamingLLM calls those first keys attention sinks.
+
+    >>> print(masks.picture(masks.leading_and_window(2, 6, leading=1, left=1), 6))
+    █ · · █ █ ·
+    █ · · · █ █
     """
     stop = _positions(queries, keys) + 1
     first = np.minimum(_beside(stop, "leading", leading), stop)
@@ -51,20 +65,35 @@ def leading_and_window(
 
 
 def prefix_lm(queries: int, keys: ArrayLike | None = None, *, prefix: ArrayLike) -> Ranges:
-    """Every row sees the first `prefix` keys, and beyond them is causal."""
+    """Every row sees the first `prefix` keys, and beyond them is causal.
+
+    >>> print(masks.picture(masks.prefix_lm(3, prefix=2), 3))
+    █ █ ·
+    █ █ ·
+    █ █ █
+    """
     stop = _positions(queries, keys) + 1
     return stacked((0, np.maximum(_beside(stop, "prefix", prefix), stop)))
 
 
 def chunks(queries: int, keys: ArrayLike | None = None, *, size: int) -> Ranges:
-    """A row sees the whole chunk of `size` keys that it stands in."""
+    """A row sees the whole chunk of `size` keys that it stands in.
+
+    >>> print(masks.picture(masks.chunks(2, 5, size=2), 5))
+    · · █ █ ·
+    · · · · █
+    """
     size = number("size", size, least=1)
     start = _positions(queries, keys) // size * size
     return stacked((start, start + size))
 
 
 def left_padding(padding: ArrayLike) -> Ranges:
-    """No row sees its sequence's first `padding` keys. It serves any number of rows and keys."""
+    """No row sees its sequence's first `padding` keys. It serves any number of rows and keys.
+
+    >>> print(masks.picture(masks.left_padding(2), 5))
+    · · █ █ █
+    """
     return stacked((np.atleast_1d(by_sequence("padding", padding)), LONGEST))
 
 
@@ -73,6 +102,11 @@ def documents(lengths: ArrayLike) -> Ranges:
 
     They are `[N]` or, filled up with zeros, `[B, N]`. Where one sequence's come to less than
     another's, its last rows see nothing.
+
+    >>> print(masks.picture(masks.documents([1, 2]), 3))
+    █ · ·
+    · █ █
+    · █ █
     """
     sizes = integers("lengths", lengths, "N", "BN")
     stops = np.cumsum(sizes, axis=-1)
@@ -88,6 +122,11 @@ def segments(ids: ArrayLike) -> Ranges:
     """A row sees the keys that have its id, from `[S]` or `[B, S]`.
 
     An id may come in up to 16 separate runs.
+
+    >>> print(masks.picture(masks.segments([7, 3, 7]), 3))
+    █ · █
+    · █ ·
+    █ · █
     """
     array = integer_array("ids", ids)
     if array.ndim not in (1, 2):
@@ -114,6 +153,11 @@ def tree(parents: ArrayLike, *, cached: ArrayLike = 0) -> Ranges:
 
     `parents` is `[N]` or `[B, N]`, and gives each draft's parent: an earlier draft, or -1 for the
     last cached token. Any tree of up to 15 levels fits, and most deeper ones in depth-first order.
+
+    >>> print(masks.picture(masks.tree([-1, 0, 0], cached=1), 4))
+    █ █ · ·
+    █ █ █ ·
+    █ █ · █
     """
     above = by_token(integers("parents", parents, "N", "BN", least=-1))
     count = above.shape[-1]
@@ -138,6 +182,11 @@ def neighbourhood(grid: ArrayLike, size: ArrayLike, *, clipped: bool = False) ->
 
     `size` is a number or a pair, and at most 16 high. An even one reaches further back than ahead.
     At an edge the box moves inwards, as in NATTEN, or with `clipped` is cut off.
+
+    >>> print(masks.picture(masks.neighbourhood((1, 3), (1, 3), clipped=True), 3))
+    █ █ ·
+    █ █ █
+    · █ █
     """
     sides = integers("grid", grid, "2", least=1)
     box = integers("size", size, "", "2", least=1)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import torch
 from torch import Tensor
 
-from fmha_native._keywords import hiding_unknown, refuse_unknown
+from fmha_native._keywords import REQUIRED, hiding_unknown, refuse_unknown
 
 from . import _append, _merge  # noqa: F401 (they define their operators)
 from ._append_call import Append
@@ -29,7 +29,7 @@ from ._operator import refuse_lost_tangents
 if TYPE_CHECKING:
     from typing_extensions import Never, Unpack
 
-    from fmha_native._hints import TorchAttention
+    from fmha_native._hints import TorchAppend, TorchAttention
 
 _Array = Any  # a tensor, or a list or NumPy array
 _Layout = Literal["bhsd", "bshd"]
@@ -154,7 +154,14 @@ def results_of(call: Call, return_lse: bool) -> Any:
 def merge(
     outs: Sequence[Tensor], lses: Sequence[Tensor], *, layout: _Layout = "bhsd"
 ) -> tuple[Tensor, Tensor]:
-    """`fmha_native.merge`, with gradients of every part and its LSE."""
+    """`fmha_native.merge`, with gradients of every part and its LSE.
+
+    It returns `(out, lse)`, and raises as that does.
+
+    >>> q = torch.ones(8, 100, 64)
+    >>> out, lse = attention(q, q, q, return_lse=True)
+    >>> out, lse = merge([out, out], [lse, lse])
+    """
     for name, parts in ("outs", outs), ("lses", lses):
         if not isinstance(parts, (list, tuple)):
             raise TypeError(f"{name} is of type {type(parts).__name__}; expected a list or tuple")
@@ -168,14 +175,47 @@ def merge(
     return refuse_lost_tangents(out), refuse_lost_tangents(lse)
 
 
-@hiding_unknown
+@overload
 def append(
     k_cache: Tensor,
     v_cache: Tensor | None,
     k: Tensor,
     v: Tensor | None,
     *,
-    at: int | _Array,
+    at: _Array,
+    q: None = None,
+    **options: Unpack[TorchAppend],
+) -> None: ...
+@overload
+def append(
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    k: Tensor,
+    v: Tensor | None,
+    *,
+    at: _Array,
+    q: Tensor,
+    **options: Unpack[TorchAppend],
+) -> Tensor: ...
+@overload
+def append(
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    k: Tensor,
+    v: Tensor | None,
+    *,
+    at: _Array,
+    q: Tensor | None,
+    **options: Unpack[TorchAppend],
+) -> Tensor | None: ...
+@hiding_unknown  # type: ignore[misc]
+def append(
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    k: Tensor,
+    v: Tensor | None,
+    *,
+    at: int | _Array = REQUIRED,
     q: Tensor | None = None,
     rotary: tuple[_Array, _Array] | None = None,
     interleaved: bool = False,
@@ -193,14 +233,17 @@ def append(
     """`fmha_native.append`: writes the caches in place, and returns the rotated q if there is one.
 
     Gradients pass as through an indexed assignment. To record them takes copies of the caches, so
-    serve under `torch.no_grad()`.
+    serve under `torch.no_grad()`. It raises as `fmha_native.append` does.
+
+    >>> cache = torch.zeros(1, 2, 100, 64)
+    >>> append(cache, None, torch.ones(1, 2, 3, 64), None, at=5)
     """
     if unknown:
         refuse_unknown(append, unknown)
     for name, tensor in ("k_cache", k_cache), ("v_cache", v_cache), ("k", k), ("v", v), ("q", q):
         if tensor is not None or name in ("k_cache", "k"):
             check_tensor(name, tensor)  # type: ignore[arg-type]
-    numbers = array_or_number("at", at)
+    numbers = array_or_number("at", None if at is REQUIRED else at)
     for name, scale in ("k_scale", k_scale), ("v_scale", v_scale):
         if write_scales and scale is not None:
             check_tensor(name, scale)  # type: ignore[arg-type]

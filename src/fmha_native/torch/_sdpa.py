@@ -25,7 +25,11 @@ def scaled_dot_product_attention(
     """As `torch.nn.functional.scaled_dot_product_attention`, with first derivatives only.
 
     `is_causal` is aligned top left, as in torch: row i sees keys 0 to i. It also takes jagged
-    nested tensors, and DTensors.
+    nested tensors, and DTensors. It returns one tensor, and raises NotImplementedError for a
+    derivative that is not served.
+
+    >>> q = torch.ones(2, 8, 100, 64)
+    >>> out = scaled_dot_product_attention(q, q, q, is_causal=True)
     """
     if not is_compiling() and type(dropout_p) is float and not dropout_p:
         out = attend_directly(query, key, value, attn_mask, bool(is_causal), scale, enable_gqa)

@@ -29,6 +29,7 @@ class Track:
 
     def __init__(self, benchmark: Any) -> None:
         self._benchmark = benchmark
+        self._is_used = False
 
     def __call__(
         self, function: Callable[..., _Result], /, *arguments: Any, **options: Any
@@ -38,18 +39,22 @@ class Track:
         `function` is one of ours, a plan or your own. With --benchmark-compare, the test fails if
         the call has become slower.
         """
-        run = partial(function, *arguments, **options)
+        if self._is_used:
+            pytest.fail("a test can track one call; parametrize it for more", pytrace=False)
+        self._is_used = True
+        run = partial(function, *arguments, **options)  # which flattens a partial
         if self._benchmark.disabled:
             result: _Result = self._benchmark(run)
             return result
         result = run()
-        arrays = list(_arrays_in([*arguments, *options.values()]))
-        explain = getattr(function, "explain", None)
-        choice = explain(*arguments, **options) if explain else function
+        arrays = list(_arrays_in([*run.args, *run.keywords.values()]))
+        called: Any = run.func
+        is_ours = any(called is getattr(fm, name) for name in {k.op for k in fm.kernels("cpu")})
+        choice = called.explain(*run.args, **run.keywords) if is_ours else called
         if isinstance(choice, fm.Explanation | fm.Plan):
             kernel, gpu = choice.kernel.name, None if choice.device == "cpu" else choice.device
         else:
-            kernel = getattr(function, "__qualname__", type(function).__name__)
+            kernel = getattr(called, "__qualname__", type(called).__name__)
             gpu = _gpu_among([*arrays, *_arrays_in([result])])
         makers, wait = _on_gpu(gpu) if gpu else (_ON_CPU, None)
         size = sum(array.nbytes for array in arrays)

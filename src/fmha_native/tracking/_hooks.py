@@ -58,7 +58,9 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         return
     # Each of these would otherwise pass, having compared nothing.
     if not benchmarks.compared_mapping:
-        raise pytest.UsageError("no such baseline; save one with --benchmark-save=NAME")
+        raise pytest.UsageError(
+            "no such baseline, or it is not JSON; save one with --benchmark-save=NAME"
+        )
     if benchmarks.disabled or benchmarks.skip:
         raise pytest.UsageError("--benchmark-compare needs the benchmarks to be timed, without -n")
     *_, entries = benchmarks.compared_mapping.values()
@@ -71,12 +73,15 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 def pytest_sessionfinish(session: pytest.Session) -> Generator[None]:
     """It surrounds pytest's own, so that the verdict comes last."""
     yield
-    if not (comparison.judged or comparison.uncompared):
+    has_run = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+    if session.config.option.collectonly or not has_run:
         return
-    has_passed, line = verdict(comparison)
+    if not (comparison.baseline or comparison.uncompared):
+        return
+    has_passed, line = verdict(comparison, session.testsfailed)
     if session.exitstatus == pytest.ExitCode.OK and not has_passed:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
     if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
-        for detail in "", *details(comparison):
+        for detail in "", *details(comparison, session.items):
             reporter.line(detail)
         reporter.line(f"fmha_native: {line}", bold=True, red=not has_passed)

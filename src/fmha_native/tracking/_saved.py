@@ -21,4 +21,16 @@ def records_of(saved: Any) -> dict[str, Record]:
                 f"{name} has record version {record.get('version')}, and this release reads "
                 f"version {RECORD_VERSION}"
             )
+        if not _is_whole(record):
+            raise ValueError(f"{name} has a damaged ratio or count of threads")
     return records
+
+
+def _is_whole(record: Record) -> bool:
+    ratios = record.get("yardstick_ratios", [1])
+    if not (isinstance(ratios, list) and ratios):
+        return False
+    numbers = [record.get("yardstick_ratio"), *ratios]
+    threads = record.get("yardstick_threads", 1)
+    are_ratios = all(isinstance(x, int | float) and 0 < x < 1e300 for x in numbers)
+    return are_ratios and isinstance(threads, int) and 1 <= threads <= 1024

@@ -1,6 +1,9 @@
 """A comparison in words."""
 
 import statistics
+from collections.abc import Iterable
+
+import pytest
 
 from fmha_native._bench.table import table
 
@@ -24,7 +27,7 @@ def _changes(case: Judged) -> str:
     return "".join(f"; {key}: {a}, now {b}" for key, (a, b) in pairs.items() if a and a != b)
 
 
-def details(comparison: Comparison) -> list[str]:
+def details(comparison: Comparison, selected: Iterable[pytest.Item]) -> list[str]:
     """The worst case comes last, beside the verdict."""
     cases = sorted(comparison.judged, key=lambda case: case.slowdown)
     left_out = [case for case in cases if case.outcome == "ok"][:-_LISTED]
@@ -36,12 +39,16 @@ def details(comparison: Comparison) -> list[str]:
     if comparison.baseline is not None and comparison.uncompared:
         names = ", ".join(comparison.uncompared)
         lines.append(f"not in the baseline, or with another yardstick: {names}")
+    timed = {*comparison.uncompared, *(case.name for case in cases)}
+    known = (item.name for item in selected if item.nodeid in (comparison.baseline or {}))
+    if missed := [name for name in known if name not in timed]:
+        lines.append(f"in the baseline, but skipped or broken: {', '.join(missed)}")
     if rows:
         lines += table([("case", "time", "by yardstick", ""), *rows], "<><<")
     return lines
 
 
-def verdict(comparison: Comparison) -> tuple[bool, str]:
+def verdict(comparison: Comparison, failed_tests: int) -> tuple[bool, str]:
     """Whether the run has passed, and one line."""
     cases, limit = comparison.judged, f"{100 * comparison.tolerance:g}%"
     if comparison.baseline is None:
@@ -62,4 +69,7 @@ def verdict(comparison: Comparison) -> tuple[bool, str]:
         )
     within = sum(case.outcome == "ok" for case in cases)
     noisy = f", and {len(cases) - within} too noisy to judge" * (within < len(cases))
-    return True, f"PASSED: {within} of {len(cases)} at most {limit} slower{noisy} {figures}"
+    counts = f"{within} of {len(cases)} at most {limit} slower{noisy} {figures}"
+    if failed_tests:
+        return False, f"FAILED: {failed_tests} for another reason than speed; {counts}"
+    return True, f"{'INCONCLUSIVE' if noisy else 'PASSED'}: {counts}"

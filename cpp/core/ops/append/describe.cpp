@@ -63,7 +63,7 @@ void describe_sequences(const Arguments& arguments, const Options& options, Prob
               ", one entry per sequence, or else a page_table");
   }
   if (!options.at && !arguments.has(Row::at)) {
-    fail(ErrorKind::type, "at is None; expected an integer, or one for each sequence");
+    fail(ErrorKind::type, "at is None or missing; expected an integer, or one for each sequence");
   }
   p.common_at = options.at.value_or(0);
   for (const int row : {Row::at, Row::seqstart, Row::page_table}) {

@@ -12,6 +12,7 @@ from fmha_native._binding.ops.numbers cimport read_position, read_scale
 from fmha_native._binding.options cimport flag_option, read_request
 
 from fmha_native._binding.functions import operation
+from fmha_native._keywords import REQUIRED
 
 
 cdef extern from "ops/append/options.hpp" namespace "fmha::append":
@@ -32,9 +33,9 @@ cdef extern from "fmha/operands.hpp":
 @operation
 def append(Function function):
     def append(
-        k_cache, v_cache, k, v, *, at, q=None, rotary=None, interleaved=False, positions=None,
-        seqstart=None, page_table=None, k_scale=None, v_scale=None, write_scales=False,
-        layout="bhsd", device=None, kernel=None, stream=None, **unknown,
+        k_cache, v_cache, k, v, *, at=REQUIRED, q=None, rotary=None, interleaved=False,
+        positions=None, seqstart=None, page_table=None, k_scale=None, v_scale=None,
+        write_scales=False, layout="bhsd", device=None, kernel=None, stream=None, **unknown,
     ):
         """Rotates and narrows new keys and values, and writes them into caches in place.
 
@@ -94,7 +95,7 @@ def append(Function function):
             call.updated |= 1 << k_scale_row | 1 << v_scale_row
         read_request(call, device, kernel)
         read_inputs(call, [<PyObject*>k_cache, <PyObject*>v_cache, <PyObject*>k, <PyObject*>v])
-        read_position(call, "at", at, &options.at)
+        read_position(call, "at", None if at is REQUIRED else at, &options.at)
         read_keyword(call, "q", q)
         read_keyword(call, "rotary", rotary)
         read_keyword(call, "positions", positions)

@@ -54,11 +54,23 @@ class _Planner(Protocol):
     ) -> Plan[tuple[Numpy, Numpy]]: ...
     @overload
     def __call__(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        out: Given,
+        return_lse: Literal[False] = False,
+        **options: Unpack[Attention],
+    ) -> Plan[Given]: ...
+    @overload
+    def __call__(
         self, q: Array, k: Array, v: Array, **options: Unpack[AnyAttention]
     ) -> Plan[Any]: ...
 
 @type_check_only
 class _Attention(Protocol):
+    __name__: str
     plan: _Planner
     @overload
     def __call__(

@@ -9,6 +9,7 @@ from fmha_native._records import Explanation, Gradients, Timing
 
 @type_check_only
 class _Backward(Protocol):
+    __name__: str
     @overload
     def __call__(
         self,

@@ -8,6 +8,7 @@ from fmha_native._records import Explanation, Timing
 
 @type_check_only
 class _Matmul(Protocol):
+    __name__: str
     @overload
     def __call__(
         self, a: Own, b: Array, *, out: None = None, **options: Unpack[Placement]

@@ -9,6 +9,7 @@ from fmha_native._records import Explanation, Timing
 
 @type_check_only
 class _Merge(Protocol):
+    __name__: str
     @overload
     def __call__(
         self,
