@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 BASE_LIMIT_MB, ARCH_LIMIT_MB = 5, 30
+YARDSTICKS = "fmha_native/tracking/libfmha_ceilings.so"
 
 
 def faults(wheel: Path) -> Iterator[str]:
@@ -32,7 +33,7 @@ def faults(wheel: Path) -> Iterator[str]:
         libraries = [name for name in archive.namelist() if ".so" in Path(name).suffixes]
     # `auditwheel repair` hides a dependency by copying it in.
     libraries = [name for name in libraries if ".cpython-" not in name]
-    if len(libraries) != 1:
+    if len(set(libraries) - {YARDSTICKS}) != 1:
         yield f"should hold one library beside Python's modules, and holds {libraries}"
 
 
