@@ -67,6 +67,15 @@ def test_the_verdict_comes_last(suite, times, status, verdict):
     assert verdict in output.splitlines()[-1]
 
 
+def test_noise_does_not_excuse_lost_threads(suite, tmp_path):
+    edited, threads = tmp_path / "edited.json", suite.records["test_dense"]["threads"]
+    counts = (f'"yardstick_threads": {n}' for n in (threads, threads + 1))
+    edited.write_text(suite.saved.read_text().replace(*counts))
+    status, output = compare(suite, [(1.5, 0.5), (1, 0.5), (1.2, 0.5)] * 10, baseline=edited)
+    assert status == 1, output
+    assert "FAILED: 1 of 1 over 12% slower" in output
+
+
 def test_another_limit(suite):
     status, output = compare(suite, [(1.2, 0.5)], "-p", "fmha_native.tracking", "--slowdown=25%")
     assert status == 0, output

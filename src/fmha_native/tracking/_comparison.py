@@ -66,7 +66,9 @@ class Comparison:
             return None
         judged = Judged(benchmark.name, _slowdown(before, ratios), "ok", before, record)
         if judged.slowdown > self.tolerance:
-            is_clear = _clearly_apart(before, ratios)
+            # A loss of threads is a known cause, which noise does not excuse.
+            has_lost_threads = record["threads"] < before.get("yardstick_threads", 0)
+            is_clear = has_lost_threads or _clearly_apart(before, ratios)
             judged = judged._replace(outcome="SLOWER" if is_clear else "too noisy to judge")
         self.judged.append(judged)
         return judged
