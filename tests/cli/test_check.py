@@ -14,6 +14,17 @@ import fmha_native as fm
 from fmha_native._cli import check, hardware, main
 
 PROGRAM = "import sys, fmha_native._cli as cli; {}; sys.exit(cli.main())"
+LATENT = """
+import sys
+from fmha_native import _core
+from fmha_native._check import subject
+from fmha_native._check.cases.attention import Case, arguments
+
+_core.load_plugin(sys.argv[1])
+call = subject._Mirror("cuda").there(arguments(Case((1,), (9,), dims=(576, 512), v_in_k=True)))
+call["k"][...] = 7
+assert (call["v"].numpy() == 7).all()
+"""
 NOT_ALL = "But a GPU was not checked: see above."
 
 
@@ -81,6 +92,13 @@ def test_narrow_kernels_get_cases_that_they_accept(planted):
     assert status == 0
     assert {"decode", "padded"} < set(kernels["narrow_decode"]["cases"])
     assert {"tiles", "decode", "grouped_heads"} < set(kernels["narrow_pages"]["cases"])
+
+
+@pytest.mark.parametrize("hash_seed", "0123")
+def test_a_latent_v_is_a_view_of_k_on_the_gpu_in_every_process(fake_gpu_library, hash_seed):
+    environment = {"PYTHONHASHSEED": hash_seed, "FMHA_FAKE_GPU": "cuda", "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-c", LATENT, fake_gpu_library]
+    subprocess.run(command, env=os.environ | environment, check=True)
 
 
 def test_a_kernel_that_declines_has_not_passed(planted):

@@ -45,7 +45,7 @@ def accepted_or_skip(target, case):
 
 
 def forward_options(call):
-    return {x: call[x] for x in call.keys() - {"dout", "dlse", "wrt", "deterministic"}}
+    return {x: call[x] for x in call if x not in ("dout", "dlse", "wrt", "deterministic")}
 
 
 def forward_results(target, call):

@@ -144,7 +144,8 @@ def arguments(case: Case) -> Call:
     by_token, call = _sequences(case)
     if case.page_size:
         call |= _paged(case, case.page_size, {x: by_token[x] for x in by_token if x[0] != "q"})
-    call |= {x: _padded(case, by_token[x], x[0] != "q") for x in by_token.keys() - call.keys()}
+    # In order: a GPU's copy of v can be a view of its k only if that comes first.
+    call |= {x: _padded(case, by_token[x], x[0] != "q") for x in by_token if x not in call}
     call |= _index_arrays(case) | _score_arrays(case, call) | _key_ranges(case)
     for array, how in zip("qkv", case.strides, strict=False):
         for name in (array, f"{array}_scale"):
