@@ -41,7 +41,8 @@ def test_samples(page):
 
 
 @pytest.mark.parametrize("line", ["", "demo", "info"])
-def test_commands(capsys, line):
+def test_commands(capsys, monkeypatch, line):
+    monkeypatch.setenv("FMHA_NATIVE_DEVICE", "cpu")
     assert main(line.split()) == 0
     assert "cpu" in capsys.readouterr().out
 

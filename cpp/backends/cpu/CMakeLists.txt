@@ -1,6 +1,9 @@
 # The kernel source is compiled once for each variant that the manifest needs, each into its own
 # namespace. Everything else is built without instruction-set flags.
 
+set(FMHA_OPTIMISED_VARIANTS "." CACHE STRING
+    "For testing: how the names of the variants that are worth optimising start, such as \"amx|avx2\"")
+
 set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 set(flags_avx512bf16 ${flags_avx512} -mavx512bf16)
@@ -35,7 +38,10 @@ target_compile_options(fmha_cpu PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>
 
 foreach(source IN LISTS sources)
   if(source MATCHES "/variant_([a-z0-9]+)_[a-z0-9]+\\.cpp$")
-    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS
-                                "${flags_${CMAKE_MATCH_1}};$<$<CONFIG:Release>:-O2>")
+    set(flags ${flags_${CMAKE_MATCH_1}} $<$<CONFIG:Release>:-O2>)
+    if(NOT source MATCHES "/variant_(${FMHA_OPTIMISED_VARIANTS})")
+      list(APPEND flags -O0)
+    endif()
+    set_source_files_properties("${source}" PROPERTIES COMPILE_OPTIONS "${flags}")
   endif()
 endforeach()

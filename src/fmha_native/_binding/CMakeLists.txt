@@ -9,20 +9,28 @@ else()
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.pyx)
+file(GLOB_RECURSE declarations CONFIGURE_DEPENDS *.pxd)
+list(TRANSFORM sources REPLACE "(.*/)?(.+)\\.pyx$" "\\2.cpp" OUTPUT_VARIABLE translations)
+list(TRANSFORM translations PREPEND fresh/ OUTPUT_VARIABLE fresh)
+list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/" OUTPUT_VARIABLE paths)
+file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fresh")
+# One process for all, since starting Cython takes longer than translating a module.
+add_custom_command(
+  OUTPUT translated BYPRODUCTS ${translations}
+  COMMAND Python::Interpreter -m cython --cplus -3 -X ${directives}
+          -I "${PROJECT_SOURCE_DIR}/src" ${paths} -o fresh
+  COMMAND "${CMAKE_COMMAND}" -E copy_if_different ${fresh} .
+  COMMAND "${CMAKE_COMMAND}" -E touch translated
+  DEPENDS ${paths} ${declarations} "${Python_NumPy_INCLUDE_DIRS}/numpy/numpyconfig.h"
+  VERBATIM)
+add_custom_target(binding_translations DEPENDS translated)
+
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   cmake_path(GET source PARENT_PATH folder)
-  string(MAKE_C_IDENTIFIER "binding/${folder}/${name}" target)
-  set(translated "${CMAKE_CURRENT_BINARY_DIR}/${target}.cpp")
-  add_custom_command(
-    OUTPUT "${translated}"
-    COMMAND Python::Interpreter -m cython --cplus -3 --depfile -X ${directives}
-            -I "${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}/${source}" -o "${translated}"
-    DEPENDS ${source}
-    DEPFILE "${translated}.dep"
-    VERBATIM)
-
-  Python_add_library(${target} MODULE WITH_SOABI "${translated}")
+  set(target binding_${name})
+  Python_add_library(${target} MODULE WITH_SOABI "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  add_dependencies(${target} binding_translations)
   target_include_directories(${target} PRIVATE cpp)
   target_link_libraries(${target} PRIVATE fmha Python::NumPy)
   # NumPy's default target moves with each release. NumPy 1.24 has 1.23's interface.
