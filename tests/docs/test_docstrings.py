@@ -19,6 +19,11 @@ def test_function(name, tuning_file, restored_threads):
     assert "raises" in text.lower() or name in ("devices", "get_num_threads")
 
 
+@pytest.mark.parametrize("name", fm.reference.__all__)
+def test_reference(name):
+    run_session(getattr(fm.reference, name).__doc__, {"np": np, "fm": fm}, name)
+
+
 def test_no_function_is_missed():
     assert {"attention", "plan", "to_device"} < set(FUNCTIONS)
 
@@ -28,12 +33,16 @@ def test_mask(name):
     run_session(getattr(fm.masks, name).__doc__, {"masks": fm.masks}, name)
 
 
-ADAPTERS = ["torch.attention", "torch.merge", "torch.append", "torch.scaled_dot_product_attention"]
+ADAPTERS = {
+    "torch": ["attention", "merge", "append", "scaled_dot_product_attention", "ring_attention"],
+    "flash_attn": ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"],
+    "jax": ["attention", "dot_product_attention"],
+}
 
 
-@pytest.mark.parametrize("name", [*ADAPTERS, "jax.attention", "jax.dot_product_attention"])
-def test_adapter(name):
-    framework, _, function_name = name.partition(".")
+@pytest.mark.parametrize(("module", "name"), [(m, x) for m in ADAPTERS for x in ADAPTERS[m]])
+def test_adapter(module, name):
+    framework = "jax" if module == "jax" else "torch"
     names = {framework: pytest.importorskip(framework)}
-    function = getattr(pytest.importorskip(f"fmha_native.{framework}"), function_name)
-    run_session(function.__doc__, function.__globals__ | names, name)
+    function = getattr(pytest.importorskip(f"fmha_native.{module}"), name)
+    run_session(function.__doc__, inspect.unwrap(function).__globals__ | names, name)

@@ -31,6 +31,10 @@ def flash_attn_func(
 
     A side of -1 is unbounded, and a softcap of 0 or less is none. `return_attn_probs` gives
     `(out, lse, S_dmask)`, of which the last has elements only with dropout.
+
+    >>> q = torch.randn(2, 100, 8, 64)
+    >>> flash_attn_func(q, q, q, causal=True).shape
+    torch.Size([2, 100, 8, 64])
     """
     q, k, v = checked("q", q, BATCH), checked("k", k, BATCH), checked("v", v, BATCH)
     more = training_fields(q, dropout_p, deterministic)
@@ -98,6 +102,10 @@ def flash_attn_varlen_func(
     """`flash_attn_func` for sequences that lie end to end, in `[total, heads, head_dim]`.
 
     With `block_table`, k and v are pools of pages, and there is no backward pass.
+
+    >>> q, starts = torch.randn(100, 8, 64), torch.tensor([0, 30, 100], dtype=torch.int32)
+    >>> flash_attn_varlen_func(q, q, q, starts, starts, 70, 70, causal=True).shape
+    torch.Size([100, 8, 64])
     """
     checked("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))
     checked("cu_seqlens_k", cu_seqlens_k, ("batch + 1",))
@@ -186,6 +194,11 @@ def flash_attn_with_kvcache(
     `cache_seqlens` are the lengths before the call, `cache_leftpad` included. Without `causal` or a
     window, every row of q is rotated by that position. A positive `num_splits` asks for splits that
     do not follow the batch, and is served as `batch_invariant=True`.
+
+    >>> (q, k, v), caches = torch.randn(3, 2, 1, 8, 64), torch.zeros(2, 2, 100, 8, 64)
+    >>> out = flash_attn_with_kvcache(q, *caches, k, v, cache_seqlens=40)
+    >>> torch.equal(caches[0, :, 40:41], k)
+    True
     """
     batch, rows = checked("q", q, BATCH).shape[:2]
     checked("k_cache", k_cache, BATCH)

@@ -45,6 +45,11 @@ def append(
     """What `fmha_native.append` does, for host arrays, in float64. The rotated q is float64 too.
 
     `device`, `kernel` and `stream` are accepted and ignored.
+
+    >>> cache = np.zeros((3, 1))
+    >>> fm.reference.append(cache, None, [[7.0]], None, at=1)
+    >>> cache.tolist()
+    [[0.0], [7.0], [0.0]]
     """
     call = SimpleNamespace(**locals())
     result = None if q is None else np.zeros(np.shape(q))

@@ -94,6 +94,10 @@ def attention(  # type: ignore[misc]
 
     `max_seqlen_q`, `out_dtype`, `batch_invariant`, `device`, `kernel` and `stream` are accepted and
     ignored.
+
+    >>> q = np.zeros((3, 1))
+    >>> fm.reference.attention(q, q, [[2], [4], [6]], causal=True).tolist()
+    [[2.0], [3.0], [4.0]]
     """
     result = evaluate(SimpleNamespace(**locals()), Arithmetic())
     out = delivered(result.out, out)

@@ -75,6 +75,11 @@ def attention_backward(
     It takes `out` and `lse` as they are given: for exact gradients, pass `reference.attention`'s.
     `deterministic`, `max_seqlen_q`, `out_dtype`, `batch_invariant`, `device`, `kernel` and `stream`
     are accepted and ignored.
+
+    >>> q, k, v = np.zeros((1, 1)), np.zeros((2, 1)), np.ones((2, 1))
+    >>> out, lse = fm.reference.attention(q, k, v, return_lse=True)
+    >>> fm.reference.attention_backward(np.ones((1, 1)), q, k, v, out, lse).v.round(9).tolist()
+    [[0.5], [0.5]]
     """
     call, exact = SimpleNamespace(**locals()), Arithmetic()
     gradients = add_up(call, terms_of(call, out, lse, exact), exact)

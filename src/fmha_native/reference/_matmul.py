@@ -17,5 +17,8 @@ def matmul(
     """What `fmha_native.matmul` computes, for host arrays, with a float64 result.
 
     `device`, `kernel` and `stream` are accepted and ignored.
+
+    >>> fm.reference.matmul([[1, 2]], [[3], [4]]).tolist()
+    [[11.0]]
     """
     return delivered(wide(a) @ wide(b), out)

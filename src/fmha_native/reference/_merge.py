@@ -23,6 +23,10 @@ def merge(
     """What `fmha_native.merge` computes, for host arrays, with float64 results.
 
     `device`, `kernel` and `stream` are accepted and ignored.
+
+    >>> out, lse = fm.reference.merge([[[2.0]], [[4.0]]], [[0.0], [0.0]])
+    >>> out.round(9).tolist(), np.exp(lse).round(9).tolist()
+    ([[3.0]], [2.0])
     """
     _check(outs, lses, layout)
     weights, lse = shares(lses)

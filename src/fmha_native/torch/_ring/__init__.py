@@ -32,6 +32,12 @@ def ring_attention(
     `options` are `scale`, `causal`, `window`, `align`, `alibi_slopes`, `softcap`, `sinks`,
     `dropout`, `seed`, `layout`, `return_lse`, and `seqstart_q` for packed documents. They describe
     the whole sequence. A call that any rank refuses, or on which ranks differ, raises on all.
+
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> q = torch.randn(1, 8, 100, 64)  # this rank's positions
+    >>> ring_attention(q, q, q, causal=True, order="zigzag").shape
+    torch.Size([1, 8, 100, 64])
+    >>> dist.destroy_process_group()
     """
     if torch.compiler.is_compiling():
         run = torch.compiler.disable(ring_attention)  # type: ignore[no-untyped-call]
