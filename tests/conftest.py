@@ -1,5 +1,6 @@
 """Command-line options that choose the kernels under test and how hard they are tested."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -98,6 +99,17 @@ def pytest_generate_tests(metafunc):
             op = fixture.rpartition("_")[0] or "attention"
             targets = [t for t in selected_targets(metafunc.config, op) if not t.unavailable]
             metafunc.parametrize(fixture, targets, ids=str)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The garbage collector would otherwise walk tens of thousands of tests again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
