@@ -1,4 +1,4 @@
-"""Each function's docstring has an example that runs, and says what it returns and raises."""
+"""The docstrings' examples run, and the main functions' say what they return and raise."""
 
 import inspect
 

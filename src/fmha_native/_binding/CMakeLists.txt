@@ -14,6 +14,10 @@ list(TRANSFORM sources REPLACE "(.*/)?(.+)\\.pyx$" "\\2.cpp" OUTPUT_VARIABLE tra
 list(TRANSFORM translations PREPEND fresh/ OUTPUT_VARIABLE fresh)
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/" OUTPUT_VARIABLE paths)
 file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fresh")
+# A new Cython or NumPy means new translations.
+execute_process(COMMAND "${Python_EXECUTABLE}" -c "import Cython; print(Cython.__file__, end='')"
+                OUTPUT_VARIABLE cython_file COMMAND_ERROR_IS_FATAL ANY)
+set(packages "${cython_file}" "${Python_NumPy_INCLUDE_DIRS}/numpy/numpyconfig.h")
 # One process for all, since starting Cython takes longer than translating a module.
 add_custom_command(
   OUTPUT translated BYPRODUCTS ${translations}
@@ -21,7 +25,7 @@ add_custom_command(
           -I "${PROJECT_SOURCE_DIR}/src" ${paths} -o fresh
   COMMAND "${CMAKE_COMMAND}" -E copy_if_different ${fresh} .
   COMMAND "${CMAKE_COMMAND}" -E touch translated
-  DEPENDS ${paths} ${declarations} "${Python_NumPy_INCLUDE_DIRS}/numpy/numpyconfig.h"
+  DEPENDS ${paths} ${declarations} ${packages}
   VERBATIM)
 add_custom_target(binding_translations DEPENDS translated)
 
