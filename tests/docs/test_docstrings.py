@@ -33,9 +33,14 @@ def test_mask(name):
     run_session(getattr(fm.masks, name).__doc__, {"masks": fm.masks}, name)
 
 
+PACKINGS = "", "qkvpacked_", "kvpacked_"
 ADAPTERS = {
     "torch": ["attention", "merge", "append", "scaled_dot_product_attention", "ring_attention"],
-    "flash_attn": ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"],
+    "flash_attn": [
+        "flash_attn_with_kvcache",
+        *(f"flash_attn_{x}func" for x in PACKINGS),
+        *(f"flash_attn_varlen_{x}func" for x in PACKINGS),
+    ],
     "jax": ["attention", "dot_product_attention"],
 }
 

@@ -53,7 +53,11 @@ def flash_attn_qkvpacked_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Tensor | Any:
-    """`flash_attn_func` for `[batch, seqlen, 3, heads, head_dim]`."""
+    """`flash_attn_func` for `[batch, seqlen, 3, heads, head_dim]`.
+
+    >>> flash_attn_qkvpacked_func(torch.randn(2, 100, 3, 8, 64)).shape
+    torch.Size([2, 100, 8, 64])
+    """
     q, k, v = unstacked("qkv", qkv, 3, BATCH)
     return flash_attn_func(
         q, k, v, dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes,
@@ -73,7 +77,11 @@ def flash_attn_kvpacked_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Tensor | Any:
-    """`flash_attn_func` for keys and values in `[batch, seqlen, 2, heads, head_dim]`."""
+    """`flash_attn_func` for keys and values in `[batch, seqlen, 2, heads, head_dim]`.
+
+    >>> flash_attn_kvpacked_func(torch.randn(2, 9, 8, 64), torch.randn(2, 100, 2, 4, 64)).shape
+    torch.Size([2, 9, 8, 64])
+    """
     k, v = unstacked("kv", kv, 2, BATCH)
     return flash_attn_func(
         q, k, v, dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes,
@@ -135,7 +143,12 @@ def flash_attn_varlen_qkvpacked_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Tensor | Any:
-    """`flash_attn_varlen_func` for `[total, 3, heads, head_dim]`."""
+    """`flash_attn_varlen_func` for `[total, 3, heads, head_dim]`.
+
+    >>> starts = torch.tensor([0, 30, 100], dtype=torch.int32)
+    >>> flash_attn_varlen_qkvpacked_func(torch.randn(100, 3, 8, 64), starts, 70).shape
+    torch.Size([100, 8, 64])
+    """
     q, k, v = unstacked("qkv", qkv, 3, PACKED)
     return flash_attn_varlen_func(
         q, k, v, cu_seqlens, cu_seqlens, max_seqlen, max_seqlen, dropout_p, softmax_scale, causal,
@@ -159,7 +172,13 @@ def flash_attn_varlen_kvpacked_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Tensor | Any:
-    """`flash_attn_varlen_func` for keys and values in `[total, 2, heads, head_dim]`."""
+    """`flash_attn_varlen_func` for keys and values in `[total, 2, heads, head_dim]`.
+
+    >>> starts = torch.tensor([0, 30, 100], dtype=torch.int32)
+    >>> q, kv = torch.randn(100, 8, 64), torch.randn(100, 2, 4, 64)
+    >>> flash_attn_varlen_kvpacked_func(q, kv, starts, starts, 70, 70).shape
+    torch.Size([100, 8, 64])
+    """
     k, v = unstacked("kv", kv, 2, PACKED)
     return flash_attn_varlen_func(
         q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, dropout_p, softmax_scale,
