@@ -76,13 +76,13 @@ bool can_run(Isa isa, fmha_message* why) {
   const auto needs = [&](bool present, unsigned state, const char* name) -> bool {
     if (!present) return FMHA_DECLINE(why, "this processor lacks %s", name);
     if (!has_all(processor.saved_state, state)) {
-      return FMHA_DECLINE(why, "the operating system has not enabled %s", name);
+      return FMHA_DECLINE(why, "the OS has not enabled %s", name);
     }
     return true;
   };
   switch (isa) {
     case Isa::avx2: return needs(processor.avx2, kYmmState, "AVX2 with FMA and F16C");
-    case Isa::avx512: return needs(processor.avx512, kZmmState, "AVX-512 (F, DQ, BW and VL)");
+    case Isa::avx512: return needs(processor.avx512, kZmmState, "AVX-512 F/DQ/BW/VL");
     case Isa::avx512bf16: return needs(processor.avx512bf16, kZmmState, "AVX-512 BF16");
     case Isa::amx:
       if (!needs(processor.amx, kZmmState | kTileState, "AMX-BF16")) return false;
