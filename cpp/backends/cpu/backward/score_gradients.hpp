@@ -103,10 +103,9 @@ class ScoreGradients {
       Vec weights[2 * vectors];
       FMHA_UNROLL for (int i = 0; i < 2 * vectors; ++i) {
         const auto& level = terms[i / 2].level;
-        weights[i] =
-            min(level.ceiling, softmax.exponent(load(scores + place(i / 2, i % 2)), level.base));
+        weights[i] = min(level.ceiling, load(scores + place(i / 2, i % 2)) - level.base);
       }
-      exp2<polynomial>(weights);
+      softmax.weigh_gaps<polynomial>(weights);
       FMHA_UNROLL for (int v = 0; v < vectors; ++v) {
         KeyPair pair;
         FMHA_UNROLL for (int i = 0; i < 2; ++i) {

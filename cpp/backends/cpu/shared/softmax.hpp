@@ -27,13 +27,19 @@ class Softmax {
     return bits ? maximum + bits / to_exponent_ : maximum;
   }
 
+  // Replaces each score - maximum by its weight.
+  template <const auto& polynomial, int n>
+  FMHA_INLINE void weigh_gaps(Vec (&gaps)[n]) const {
+    exp2<polynomial>(gaps, to_exponent_);
+  }
+
   double logit(Real score) const { return score * unit_; }
 
   // Turns the scores of a row whose LSE is known into probabilities: weight(score, base) * factor.
   template <class T>
   struct Level {
     T base, factor;
-    T ceiling;  // the exponent for a probability of 1, which the rounding of a huge LSE can pass
+    T ceiling;  // score - base for a probability of 1, which the rounding of a huge LSE can pass
   };
   FMHA_INLINE Level<Real> level_of(double lse) const {
     // Among many keys the LSE is far above every score, and a difference from it would lose bits.
@@ -41,7 +47,7 @@ class Softmax {
     const double below = lse - lesser(greater(lse, 0.0), kReach);
     const Real base = lesser(greater(Real(below / unit_), -kLargest), kLargest);
     const double rest = lesser(2 * kReach, greater(-2 * kReach, logit(base) - lse));
-    return {base, Real(__builtin_exp(rest)), Real(-rest * kLog2e)};
+    return {base, Real(__builtin_exp(rest)), Real(-rest / unit_)};
   }
 
  private:

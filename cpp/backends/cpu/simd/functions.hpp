@@ -48,12 +48,14 @@ constexpr Polynomial<4> kExp2OfWeights{{1, 0.695116798, 0.227644941, 0.077067087
 constexpr auto kExp2OfWeights = kExp2;
 #endif
 
-// Replaces each x < 127 by 2^x. Gives 0 for -inf and keeps NaN. Several vectors go through each
-// stage together, since one alone would wait on its long chain of steps.
+// Replaces each x by 2^(x factor), for a positive factor and a product below 127. Gives 0 for -inf
+// and keeps NaN. Several vectors go through each stage together, since one alone would wait on its
+// long chain of steps.
 template <const auto& polynomial = kExp2, int n>
-FMHA_INLINE void exp2(Vec (&x)[n]) {
+FMHA_INLINE void exp2(Vec (&x)[n], Real factor = 1) {
   Vec fraction[n], power[n];
 #if FMHA_VECTOR_BYTES == 64
+  FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] *= factor;
   constexpr int kMode =
       (kExp2RoundsDown ? _MM_FROUND_TO_NEG_INF : _MM_FROUND_TO_NEAREST_INT) | _MM_FROUND_NO_EXC;
   FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] = FMHA_X86(reduce)(x[i], kMode);
@@ -66,9 +68,14 @@ FMHA_INLINE void exp2(Vec (&x)[n]) {
   // Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
   constexpr Real kRounder = Real(Word{3} << (kMantissaBits - 1)) + kBias;
   using UnsignedWords = Lanes<std::make_unsigned_t<Word> >;
-  FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] = max(splat(-kBias), x[i]);
-  FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] = fraction[i] + kRounder;
-  FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] -= x[i] - kRounder;
+  // Rounding the product would cost a tiny power several bits. The factor of 1 needs no product.
+  const auto times_factor_plus = [&](Vec a, Vec b) FMHA_INLINE_LAMBDA {
+    return __builtin_constant_p(factor) ? a * factor + b : fma(a, splat(factor), b);
+  };
+  FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] = max(splat(-kBias / factor), x[i]);
+  FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] = times_factor_plus(fraction[i], splat(kRounder));
+  FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] =
+      times_factor_plus(fraction[i], kRounder - x[i]);
   polynomial.evaluate(fraction, power);
   FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] =
       power[i] * Vec(UnsignedWords(x[i]) << kMantissaBits);
