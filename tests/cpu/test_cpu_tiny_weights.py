@@ -1,0 +1,23 @@
+"""The gradient of a key with a tiny weight keeps its last bits."""
+
+import numpy as np
+import pytest
+
+import fmha_native as fm
+
+KERNELS = [
+    kernel.name
+    for kernel in fm.kernels("cpu")
+    if (kernel.op, kernel.dtype) == ("attention_backward", "float32")
+    and kernel.arch in ("avx2", "neon")
+]
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_the_exponent_is_not_rounded(kernel):
+    """The scores and the LSE are exact. float32's log2(e) costs 8e-7, and a rounding 2.6e-6."""
+    k = np.linspace(-45, -60, 1000, dtype=np.float32)[:, None]
+    k[0] = 0
+    one, v, lse = np.ones((1, 1), np.float32), np.ones_like(k), np.zeros(1, np.float32)
+    dv = fm.attention_backward(one, one, k, v, one, lse, scale=1, kernel=kernel).v
+    np.testing.assert_allclose(dv, np.exp(k.astype(np.float64)), rtol=1.2e-6)
