@@ -53,7 +53,13 @@ def test_the_residual(batch, dtype, tolerance):
 
 def test_a_learned_scale():
     inputs = arrays(*[(6, 4, 16)] * 3)
-    runs = (with_gradients(lambda x, f=f: f(*inputs, scale=x)) for f in FUNCTIONS)
+
+    def loss(scale, function):
+        out = function(*inputs, scale=scale)
+        # This grows with the scale. Under a random `dout` the gradient's terms nearly cancel.
+        return (out**2).sum(), out
+
+    runs = (jax.grad(partial(loss, function=f), has_aux=True) for f in FUNCTIONS)
     assert_close(*(jax.jit(run)(0.2) for run in runs))
 
 
