@@ -9,7 +9,7 @@ KERNELS = [
     kernel.name
     for kernel in fm.kernels("cpu")
     if (kernel.op, kernel.dtype) == ("attention_backward", "float32")
-    and kernel.arch in ("avx2", "neon")
+    and kernel.arch in ("baseline", "avx2", "neon")
 ]
 
 

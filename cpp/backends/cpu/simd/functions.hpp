@@ -69,13 +69,16 @@ FMHA_INLINE void exp2(Vec (&x)[n], Real factor = 1) {
   constexpr Real kRounder = Real(Word{3} << (kMantissaBits - 1)) + kBias;
   using UnsignedWords = Lanes<std::make_unsigned_t<Word> >;
   // Rounding the product would cost a tiny power several bits. The factor of 1 needs no product.
-  const auto times_factor_plus = [&](Vec a, Vec b) FMHA_INLINE_LAMBDA {
-    return __builtin_constant_p(factor) ? a * factor + b : fma(a, splat(factor), b);
-  };
+  const bool is_plain = __builtin_constant_p(factor) && factor == 1;
   FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] = max(splat(-kBias / factor), x[i]);
-  FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] = times_factor_plus(fraction[i], splat(kRounder));
-  FMHA_UNROLL for (int i = 0; i < n; ++i) fraction[i] =
-      times_factor_plus(fraction[i], kRounder - x[i]);
+  FMHA_UNROLL for (int i = 0; i < n; ++i) {
+    x[i] = is_plain ? fraction[i] + kRounder : fma(fraction[i], splat(factor), splat(kRounder));
+  }
+  FMHA_UNROLL for (int i = 0; i < n; ++i) {
+    const Vec minus_whole = kRounder - x[i];
+    fraction[i] = is_plain ? fraction[i] + minus_whole
+                           : cancelling_fma(fraction[i], splat(factor), minus_whole);
+  }
   polynomial.evaluate(fraction, power);
   FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] =
       power[i] * Vec(UnsignedWords(x[i]) << kMantissaBits);

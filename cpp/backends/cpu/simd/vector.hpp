@@ -53,6 +53,17 @@ FMHA_INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// a b + c, where c nearly cancels the finite product, which therefore must not be rounded first.
+FMHA_INLINE Vec cancelling_fma(Vec a, Vec b, Vec c) {
+#if FMHA_VECTOR_BYTES > 16 || FMHA_ISA_NEON
+  return fma(a, b, c);
+#else
+  constexpr Word kUpperHalf = -(Word{1} << (std::numeric_limits<Real>::digits + 1) / 2);
+  const Vec upper_a = Vec(Words(a) & kUpperHalf), upper_b = Vec(Words(b) & kUpperHalf);
+  return (upper_a * upper_b + c) + ((a - upper_a) * upper_b + a * (b - upper_b));
+#endif
+}
+
 // Both give `b` where either is NaN.
 #ifdef FMHA_X86_PREFIX
 FMHA_INLINE Vec max(Vec a, Vec b) { return FMHA_X86(max)(a, b); }
