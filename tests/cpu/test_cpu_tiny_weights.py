@@ -21,3 +21,15 @@ def test_the_exponent_is_not_rounded(kernel):
     one, v, lse = np.ones((1, 1), np.float32), np.ones_like(k), np.zeros(1, np.float32)
     dv = fm.attention_backward(one, one, k, v, one, lse, scale=1, kernel=kernel).v
     np.testing.assert_allclose(dv, np.exp(k.astype(np.float64)), rtol=1.2e-6)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_alibi_rounds_a_score_once(kernel):
+    """Up to 64 that costs 1.9e-6, and rounding the slope's product first costs as much again."""
+    k = np.random.default_rng(0).uniform(0, 1, (1000, 1)).astype(np.float32)
+    one, v, lse = np.ones((1, 1), np.float32), np.ones_like(k), np.ones(1, np.float32)
+    slopes = np.float32([0.06])
+    scores = k.astype(np.float64) - float(slopes[0]) * np.arange(999, -1, -1)[:, None]
+    options = {"scale": 1, "alibi_slopes": slopes, "kernel": kernel}
+    dv = fm.attention_backward(one, one, k, v, one, lse, **options).v
+    np.testing.assert_allclose(dv, np.exp(scores - 1), rtol=3.1e-6)

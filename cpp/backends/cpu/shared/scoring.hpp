@@ -36,8 +36,10 @@ class Scoring {
       }
     }
     score += bias;
-    if (!only_bias && sloped)
-      score = fma(-slope, abs(__builtin_convertvector(distance, Vec)), score);
+    if (!only_bias && sloped) {
+      const Vec steps = abs(__builtin_convertvector(distance, Vec));
+      score = precise_fma<Addend::is_smaller>(-slope, steps, score);
+    }
     score = min(splat(kLargest), max(splat(-kLargest), score));
     return bias == -kInfinity ? bias : score;
   }

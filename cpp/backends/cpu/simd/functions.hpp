@@ -77,7 +77,7 @@ FMHA_INLINE void exp2(Vec (&x)[n], Real factor = 1) {
   FMHA_UNROLL for (int i = 0; i < n; ++i) {
     const Vec minus_whole = kRounder - x[i];
     fraction[i] = is_plain ? fraction[i] + minus_whole
-                           : cancelling_fma(fraction[i], splat(factor), minus_whole);
+                           : precise_fma<Addend::cancels>(fraction[i], splat(factor), minus_whole);
   }
   polynomial.evaluate(fraction, power);
   FMHA_UNROLL for (int i = 0; i < n; ++i) x[i] =

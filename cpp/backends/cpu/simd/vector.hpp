@@ -53,14 +53,19 @@ FMHA_INLINE Vec fma(Vec a, Vec b, Vec c) {
 #endif
 }
 
-// a b + c, where c nearly cancels the finite product, which therefore must not be rounded first.
-FMHA_INLINE Vec cancelling_fma(Vec a, Vec b, Vec c) {
+// What c does to the product in a b + c.
+enum class Addend { cancels, is_smaller };
+
+// a b + c for a finite a and b, without first rounding the product even where fma() would.
+template <Addend addend>
+FMHA_INLINE Vec precise_fma(Vec a, Vec b, Vec c) {
 #if FMHA_VECTOR_BYTES > 16 || FMHA_ISA_NEON
   return fma(a, b, c);
 #else
   constexpr Word kUpperHalf = -(Word{1} << (std::numeric_limits<Real>::digits + 1) / 2);
   const Vec upper_a = Vec(Words(a) & kUpperHalf), upper_b = Vec(Words(b) & kUpperHalf);
-  return (upper_a * upper_b + c) + ((a - upper_a) * upper_b + a * (b - upper_b));
+  const Vec exact = upper_a * upper_b, rest = (a - upper_a) * upper_b + a * (b - upper_b);
+  return addend == Addend::cancels ? (exact + c) + rest : exact + (c + rest);
 #endif
 }
 
