@@ -33,3 +33,13 @@ def test_alibi_rounds_a_score_once(kernel):
     options = {"scale": 1, "alibi_slopes": slopes, "kernel": kernel}
     dv = fm.attention_backward(one, one, k, v, one, lse, **options).v
     np.testing.assert_allclose(dv, np.exp(scores - 1), rtol=3.1e-6)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize(("slope", "key", "bias"), [(np.inf, 0, 0), (3e38, 1e33, 3.4028234e38)])
+def test_an_alibi_term_that_overflows_gives_no_nan(kernel, slope, key, bias):
+    one, k = np.ones((1, 1), np.float32), np.full((9, 1), key, np.float32)
+    options = {"bias": one * np.float32(bias), "alibi_slopes": np.float32([slope])}
+    options |= {"mask": np.arange(9) < 8, "scale": 1, "kernel": kernel}
+    lse = np.zeros(1, np.float32)
+    assert np.isfinite(fm.attention_backward(one, one, k, k * 0, one, lse, **options).v).all()

@@ -56,7 +56,7 @@ FMHA_INLINE Vec fma(Vec a, Vec b, Vec c) {
 // What c does to the product in a b + c.
 enum class Addend { cancels, is_smaller };
 
-// a b + c for a finite a and b, without first rounding the product even where fma() would.
+// a b + c, without first rounding the product even where fma() would.
 template <Addend addend>
 FMHA_INLINE Vec precise_fma(Vec a, Vec b, Vec c) {
 #if FMHA_VECTOR_BYTES > 16 || FMHA_ISA_NEON
@@ -65,7 +65,10 @@ FMHA_INLINE Vec precise_fma(Vec a, Vec b, Vec c) {
   constexpr Word kUpperHalf = -(Word{1} << (std::numeric_limits<Real>::digits + 1) / 2);
   const Vec upper_a = Vec(Words(a) & kUpperHalf), upper_b = Vec(Words(b) & kUpperHalf);
   const Vec exact = upper_a * upper_b, rest = (a - upper_a) * upper_b + a * (b - upper_b);
-  return addend == Addend::cancels ? (exact + c) + rest : exact + (c + rest);
+  if constexpr (addend == Addend::cancels) return (exact + c) + rest;
+  // An infinity cannot be split, and a product that overflows must not cancel an infinite c.
+  const Vec sum = exact + (c + rest);
+  return sum == sum ? sum : c - c == 0 ? a * b + c : c;
 #endif
 }
 
